@@ -1,0 +1,27 @@
+PYTHON ?= python3
+VENV ?= .venv
+# Any torch from 2.11 works: make run TORCH=torch==2.11.0
+TORCH ?= torch==2.13.0
+BIN := $(VENV)/bin
+
+.PHONY: run test lint
+
+run: $(VENV)/.runtime
+	$(BIN)/python -m runner $(ARGS)
+
+test: lint
+	$(BIN)/python -m pytest -n 2
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+$(VENV)/.runtime: pyproject.toml
+	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet '$(TORCH)' -e .
+	touch $@
+
+$(VENV)/.dev: $(VENV)/.runtime
+	$(BIN)/python -m pip install --quiet '$(TORCH)' -e '.[dev]'
+	touch $@

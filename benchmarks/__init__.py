@@ -1,0 +1,1 @@
+"""The scripts behind the figures in the docs. Run one as `python -m benchmarks.NAME`."""

@@ -1,0 +1,3 @@
+# @package _global_
+# The first GPU; cuda:N chooses another
+device: cuda

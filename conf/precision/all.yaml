@@ -1,0 +1,3 @@
+# @package _global_
+# Every precision, for the peak workload
+precision: all

@@ -1,0 +1,3 @@
+# @package _global_
+# 64-bit floats
+precision: fp64

@@ -1,0 +1,29 @@
+"""A GPU benchmark runner driven by YAML. The names exported here are the whole Python API."""
+
+from runner.workload import (
+    BadInput,
+    Call,
+    Case,
+    Findings,
+    Implementation,
+    Problem,
+    Sizes,
+    Skip,
+    Workload,
+    cache_dir,
+    stage,
+)
+
+__all__ = [
+    "BadInput",
+    "Call",
+    "Case",
+    "Findings",
+    "Implementation",
+    "Problem",
+    "Sizes",
+    "Skip",
+    "Workload",
+    "cache_dir",
+    "stage",
+]

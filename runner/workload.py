@@ -1,0 +1,162 @@
+"""The contract: what a workload hands to the runner.
+
+A workload says what runs. It never times, prints or writes results.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import torch
+
+Metric = bool | int | float | str | None
+
+
+class BadInput(ValueError):
+    """The user asked for something impossible. The message names the cause and the fix."""
+
+
+class Skip(Exception):
+    """This machine can't run a case or an implementation. The message is the row's reason."""
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """The job's `sizes`: shapes with one entry per axis, and a preset's free parameters."""
+
+    shapes: Sequence[tuple[int, ...]]
+    params: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Problem:
+    """One case of a job, before anything is allocated."""
+
+    shape: tuple[int, ...]
+    precision: str
+    #: Tells apart problems of one shape, such as two captured tensors. The `case` column.
+    name: str = ""
+    #: The implementations that apply, where not all do.
+    impls: tuple[str, ...] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Findings:
+    """What a workload adds to a row."""
+
+    #: Why the row is `wrong`. Empty when it isn't.
+    wrong: str = ""
+    error: float | None = None
+    #: Extra columns. Names that end in `_s` or `_bytes` are shown with units.
+    metrics: Mapping[str, Metric] = field(default_factory=dict)
+    #: Contents by file name, saved under the job's `artifacts/`.
+    files: Mapping[str, bytes] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Case:
+    """The inputs that all implementations share, how to judge an output, and the work done."""
+
+    inputs: tuple[Any, ...] = ()
+    #: Computes the right output from the inputs, ideally in a higher precision.
+    reference: Callable[..., Any] | None = None
+    #: The largest ‖output − reference‖ / ‖reference‖ that counts as right.
+    tolerance: float = 1e-2
+    #: The type that the output must have.
+    dtype: torch.dtype | None = None
+    #: Judges an output in place of `reference`. It must copy any part that it keeps.
+    check: Callable[[Any], Findings] | None = None
+    flops: float | None = None
+    #: Bytes read plus written. The rate is in GB/s when there are no `flops`.
+    bytes: float | None = None
+
+
+@dataclass(frozen=True)
+class Call:
+    """One implementation, ready to run on one case."""
+
+    #: The timed code. It returns the output, and writes all of it anew on every call.
+    run: Callable[[], Any]
+    #: Whether the precision is computed by other means than the hardware's own.
+    emulated: bool = False
+    #: Launches by kernel-name regex, as a count or `">=N"`. Unmet, the row is `wrong`.
+    expect: Mapping[str, int | str] = field(default_factory=dict)
+    #: An untimed pass that wraps the part to profile in `with probe():`. Its trace is saved.
+    #: Without one, the evidence is the kernels of one `run`.
+    evidence: Callable[[Callable[[], AbstractContextManager[None]]], None] | None = None
+    #: A protocol in place of the iteration policy: one checked call that is also the warm-up,
+    #: then this many timed calls, whose outputs may differ from it.
+    samples: int | None = None
+    #: Called last, after the timing and the evidence.
+    report: Callable[[], Findings] | None = None
+
+
+class Implementation:
+    """An implementation that needs set-up. One that doesn't can be a plain function."""
+
+    def load(self) -> None:
+        """Acquire what is costly and serves every size. Its time is the `load_s` column."""
+
+    def bind(self, problem: Problem, case: Case) -> Call:
+        """Prepare for one case, untimed."""
+        raise NotImplementedError
+
+    def close(self) -> None:
+        """Free what `load` acquired. Also called when `load` raised."""
+
+
+class Workload:
+    """The base of all workloads. The constructor takes the workload's own keys from the YAML.
+
+    The constructor, `problems` and `implementations` also run before the job starts, to find bad
+    input. They must be quick and allocate nothing on the device.
+    """
+
+    #: Whether all implementations fit in memory at once, so that samples can be interleaved.
+    #: Otherwise each is loaded, run at every size and closed before the next.
+    together: bool = True
+
+    # The runner sets these right after construction.
+    device: torch.device
+    precision: str
+    seed: int
+
+    def problems(self, sizes: Sizes) -> Sequence[Problem]:
+        return [Problem(shape, self.precision) for shape in sizes.shapes]
+
+    def implementations(self) -> Mapping[str, Callable[..., Any] | Implementation]:
+        """Functions of a case's inputs, or `Implementation`s, by name. The first is the baseline."""
+        raise NotImplementedError
+
+    def case(self, problem: Problem) -> Case:
+        """Build the inputs. torch is freshly seeded; its global switches are restored later."""
+        raise NotImplementedError
+
+
+stage_recorder: ContextVar[Callable[[str], AbstractContextManager[None]] | None] = ContextVar(
+    "stage_recorder", default=None
+)
+
+
+def stage(name: str) -> AbstractContextManager[None]:
+    """Mark a part of `load`, `bind` or a timed call. Its median is the column `NAME_s`.
+
+    The device is synchronized at both ends, so this suits parts of milliseconds and more.
+    """
+    recorder = stage_recorder.get()
+    return recorder(name) if recorder else nullcontext()
+
+
+def cache_dir(name: str) -> Path:
+    """A folder that outlives runs, for tuning results, compiled kernels and built engines."""
+    user_cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    folder = Path(os.environ.get("RUNNER_CACHE") or user_cache / "runner") / name
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder

@@ -1,0 +1,1 @@
+"""The built-in workloads. Each is named by a file in conf/workload."""
