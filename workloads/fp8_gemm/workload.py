@@ -1,0 +1,84 @@
+"""The operands, the reference and the two rivals."""
+
+from __future__ import annotations
+
+import math
+
+import torch
+
+from runner import Call, Case, Implementation, Problem, Skip, Workload
+
+
+class Fp8Gemm(Workload):
+    def implementations(self) -> dict[str, Implementation]:
+        baseline = "cublas" if self.device.type == "cuda" else "torch"
+        return {baseline: ScaledMm(), "ours": Ours()}
+
+    def case(self, problem: Problem) -> Case:
+        m, n, k = problem.shape
+        x8, w8 = (
+            torch.randn(rows, k, device=self.device).to(torch.float8_e4m3fn) for rows in (m, n)
+        )
+        # Never 1, so that a kernel that ignores the scale is caught.
+        scale = torch.tensor(0.7 / math.sqrt(k), dtype=torch.float32, device=self.device)
+        return Case(
+            inputs=(x8, w8, scale),
+            reference=reference,
+            tolerance=tolerance(m, n, k, fast=is_fast(problem)),
+            dtype=torch.bfloat16,
+            flops=2 * m * n * k,
+        )
+
+
+class ScaledMm(Implementation):
+    """torch's scaled matmul, which is cuBLASLt on a GPU."""
+
+    def bind(self, problem: Problem, case: Case) -> Call:
+        x8, w8, scale = case.inputs
+        _, n, k = problem.shape
+        if x8.is_cuda:
+            require_fp8_tensor_cores(x8.device)
+            if n % 16 or k % 16:
+                raise Skip(f"cuBLAS needs N and K in multiples of 16; got N={n}, K={k}")
+        columns, one, fast = w8.t(), torch.ones_like(scale), is_fast(problem)
+        return Call(
+            lambda: torch._scaled_mm(
+                x8, columns, scale, one, out_dtype=torch.bfloat16, use_fast_accum=fast
+            ),
+            emulated=not x8.is_cuda,
+        )
+
+
+class Ours(Implementation):
+    """The project's own kernel."""
+
+    def bind(self, problem: Problem, case: Case) -> Call:
+        require_fp8_tensor_cores(case.inputs[0].device)
+        raise NotImplementedError("the GPU kernel is not built yet")
+
+
+def is_fast(problem: Problem) -> bool:
+    return problem.precision == "fp8_fast"
+
+
+def require_fp8_tensor_cores(device: torch.device) -> None:
+    if device.type != "cuda":
+        raise Skip("needs a CUDA GPU with FP8 tensor cores; this is a CPU")
+    major, minor = torch.cuda.get_device_capability(device)
+    if (major, minor) < (8, 9):
+        raise Skip(f"needs FP8 tensor cores (sm_89 or newer); this GPU is sm_{major}{minor}")
+
+
+def reference(x8: torch.Tensor, w8: torch.Tensor, scale: torch.Tensor) -> torch.Tensor:
+    # e4m3 products are exact in fp32, which halves a CPU's wait and errs by about 1e-7.
+    wide = torch.float64 if x8.is_cuda else torch.float32
+    return (x8.to(wide) @ w8.to(wide).t()).mul_(scale)
+
+
+def tolerance(m: int, n: int, k: int, *, fast: bool) -> float:
+    """The largest relative error of a right kernel on normally distributed operands."""
+    # One rounding to bf16 errs by 1.7e-3 on average. A kernel may round a few times, and a
+    # small output doesn't average.
+    rounding = 4e-3 * (1 + 2 / math.sqrt(m * n))
+    # Fast accumulation truncates the running sum at every step along K.
+    return rounding + (4e-7 * k if fast else 0)
