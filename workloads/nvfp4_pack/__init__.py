@@ -1,0 +1,1 @@
+"""NVFP4 activation packing."""
