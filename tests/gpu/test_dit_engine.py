@@ -1,0 +1,208 @@
+"""Real engines on a real GPU, with whichever TensorRT is installed."""
+
+import logging
+
+import pytest
+import torch
+
+from runner import Skip
+from workloads.dit_engine import engine as engine_module
+from workloads.dit_engine.build import BuildSettings, cached_engine
+from workloads.dit_engine.engine_rows import describe_gpu
+from workloads.dit_engine.fills import seeded
+from workloads.dit_engine.library import find_library
+from workloads.dit_engine.settings import EngineError, Profile
+
+pytest.importorskip("onnxscript")
+
+from tests.workloads.dit_support import error, loaded, make, write_linear, write_onnx
+
+LENGTHS = [1, 32, 33, 64, 128, 256, 512, 1024, 2048, 4096]
+
+
+@pytest.fixture(autouse=True)
+def library(needs_gpu):
+    try:
+        found = find_library("auto")
+    except Skip as missing:
+        pytest.skip(str(missing))
+    if not found.can_build:
+        pytest.skip("needs a TensorRT that builds engines")
+    tf32 = torch.backends.cuda.matmul.allow_tf32
+    yield found
+    torch.backends.cuda.matmul.allow_tf32 = tf32
+
+
+@pytest.fixture
+def plan(library, tmp_path):
+    """Builds an engine file, as a user would bring it."""
+
+    def build(model, *profiles):
+        file = write_onnx(tmp_path, model) if isinstance(model, str) else model
+        settings = BuildSettings(
+            [Profile(*p) for p in profiles], describe_gpu(torch.device("cuda"))
+        )
+        return cached_engine(library, file, settings)
+
+    return build
+
+
+def normal(name, *shape):
+    return torch.randn(shape, generator=seeded(0, name)).cuda()
+
+
+@pytest.mark.parametrize("precision", ["bf16", "fp16", "tf32", "fp32"])
+def test_builtin_engine_matches_torch_at_every_length(precision):
+    workload = make("cuda", precision, model="tiny")
+    with loaded(workload, "engine") as bind:
+        for length in LENGTHS:
+            case, call = bind(length)
+            assert error(case, call) < case.tolerance, length
+
+
+def test_compile_serves_every_length_without_recompiling():
+    with (
+        loaded(make("cuda", model="tiny"), "compile") as bind,
+        torch.compiler.set_stance("fail_on_recompile"),
+    ):
+        for length in LENGTHS[1:]:
+            case, call = bind(length)
+            assert error(case, call) < case.tolerance, length
+
+
+def test_profiles_are_switched_and_gaps_skipped(plan, library):
+    file = plan("scale", (1, 8, 16), (64, 128, 256))
+    with loaded(make("cuda", engines={"a": file}), "a") as bind:
+        for length, profile in [(8, 0), (256, 1), (1, 0), (64, 1)]:
+            _, call = bind(length)
+            assert torch.equal(call.run()["y"], normal("x", 1, 4, length) / 2)
+            metrics = call.report().metrics
+            assert (metrics["profile"], metrics["runtime"]) == (profile, library.title)
+            assert metrics["engine_bytes"] == file.stat().st_size
+        with pytest.raises(Skip, match="1 to 16, 64 to 256"):
+            bind(32)
+
+
+def test_a_fixed_length_is_served(plan):
+    workload = make(
+        "cuda", engines={"a": plan("scale", (8, 8, 8))}, inputs={"x": {"shape": [1, 4, "L"]}}
+    )
+    with loaded(workload, "a") as bind:
+        assert bind(8)[1].run()["y"].shape == (1, 4, 8)
+        with pytest.raises(Skip, match="8 only"):
+            bind(16)
+
+
+def test_engines_of_different_types_get_the_same_inputs(tmp_path):
+    files = {name: write_onnx(tmp_path, name) for name in ("scale", "scale_fp16")}
+    workload, found = make("cuda", engines=files), {}
+    for label in files:
+        with loaded(workload, label) as bind:
+            found[label] = bind(512)[1].report().metrics
+    assert found["scale"]["difference"] == 0
+    assert found["scale_fp16"]["difference_from"] == "scale"
+    assert 1e-5 < found["scale_fp16"]["difference"] < 1e-3
+
+
+def test_output_that_is_not_finite_is_wrong(tmp_path):
+    with loaded(make("cuda", engines={"a": write_onnx(tmp_path, "log")}), "a") as bind:
+        case, call = bind(32)
+        assert "of y are not finite" in case.check(call.run()).wrong
+
+
+def test_integer_boolean_and_scalar_inputs(tmp_path):
+    rules = {"ids": {"fill": "L / 4"}, "gain": {"fill": 3}}
+    workload = make("cuda", engines={"a": write_onnx(tmp_path, "typed")}, inputs=rules)
+    with loaded(workload, "a") as bind:
+        outputs = bind(8)[1].run()
+        assert outputs["y"].tolist() == [[6.0] * 8]
+        assert outputs["closed"].tolist() == [[False] * 8]
+
+
+def test_shape_input(tmp_path):
+    rules = {"size": {"shape": [2, "L"]}, "x": {"fill": 7}}
+    entry = {"file": str(write_onnx(tmp_path, "shape_input")), "profiles": [[2, 4, 8]]}
+    with loaded(make("cuda", engines={"a": entry}, inputs=rules), "a") as bind:
+        for length in (3, 8):
+            assert bind(length)[1].run()["y"].tolist() == [[7.0] * length] * 2
+        with pytest.raises(Skip, match="2 to 8"):
+            bind(9)
+
+
+def test_output_from_the_allocator(plan, monkeypatch):
+    # TensorRT-RTX builds no operator with a data-dependent shape, but any output may use this path.
+    monkeypatch.setattr(engine_module, "_is_known", lambda shape: False)
+    with loaded(make("cuda", engines={"a": plan("scale", (1, 8, 4096))}), "a") as bind:
+        for length in (8, 4096, 3):
+            assert torch.equal(bind(length)[1].run()["y"], normal("x", 1, 4, length) / 2)
+
+
+@pytest.mark.parametrize("own_stream", [False, True])
+def test_run_is_ordered_with_the_current_stream(plan, own_stream):
+    stream = torch.cuda.Stream() if own_stream else torch.cuda.default_stream()
+    workload = make("cuda", engines={"a": plan("scale", (1, 8, 16))})
+    with torch.cuda.stream(stream), loaded(workload, "a") as bind:
+        _, call = bind(8)
+        output = call.run()["y"]
+        torch.cuda._sleep(50_000_000)
+        output.fill_(torch.nan)
+        assert call.run()["y"].isfinite().all()
+        torch.cuda.synchronize()
+        assert output.isfinite().all()
+
+
+DAMAGE = {
+    "truncated": lambda data: data[: len(data) // 2],
+    "header only": lambda data: data[:10],
+    "not an engine": lambda data: b"not an engine\n" * 100,
+    "another version": lambda data: data[:8] + bytes([data[8] - 1]) + data[9:],
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_damaged_engine_fails_in_tensorrts_words(plan, tmp_path, caplog, damage):
+    good, bad = plan("scale", (1, 8, 16)), tmp_path / "bad.plan"
+    bad.write_bytes(DAMAGE[damage](good.read_bytes()))
+    workload = make("cuda", engines={"bad": bad, "good": good}, plugins=["absent_plugin"])
+    with (
+        pytest.raises(EngineError, match=r"can't load bad\.plan") as raised,
+        loaded(workload, "bad"),
+    ):
+        pass
+    logged = [r.message for r in caplog.records if r.levelno == logging.ERROR]
+    assert " ".join(logged[0].split()) in str(raised.value)
+    assert "plugin absent_plugin did not load" in str(raised.value)
+    with loaded(workload, "good") as bind:
+        assert bind(8)[1].run()["y"].isfinite().all()
+
+
+def test_engine_for_another_gpu_fails_in_tensorrts_words(library, tmp_path):
+    trt = library.trt
+    if not hasattr(trt, "ComputeCapability"):
+        pytest.skip("only TensorRT-RTX builds for a GPU that isn't there")
+    builder = trt.Builder(library.logger)
+    network, config = builder.create_network(0), builder.create_builder_config()
+    x = network.add_input("x", trt.float32, (1, 4, 8))
+    network.mark_output(network.add_unary(x, trt.UnaryOperation.NEG).get_output(0))
+    other = "SM120" if torch.cuda.get_device_capability() != (12, 0) else "SM80"
+    config.num_compute_capabilities = 1
+    config.set_compute_capability(getattr(trt.ComputeCapability, other), 0)
+    file = tmp_path / "other.plan"
+    file.write_bytes(builder.build_serialized_network(network, config))
+    workload = make("cuda", engines={"a": file}, inputs={"x": {"shape": [1, 4, "L"]}})
+    with pytest.raises(EngineError, match=r"(?i)compute|device|GPU"), loaded(workload, "a"):
+        pass
+
+
+def test_closing_frees_the_device_memory(plan, tmp_path):
+    """Reads the whole card's free memory, so it needs the card to itself."""
+    weight_bytes = 4 * 4096**2
+    file = plan(write_linear(tmp_path, 4096), (1, 8, 16))
+    workload = make("cuda", engines={str(n): file for n in range(11)}, inputs={})
+    gpu, free, calls = engine_module.Gpu(torch.device("cuda")), [], []
+    for label in workload.implementations():
+        with loaded(workload, label) as bind:
+            calls.append(bind(8)[1])  # a call that outlives its engine must not hold it
+            assert calls[-1].report().metrics["device_memory_bytes"] >= weight_bytes
+        free.append(gpu.free_bytes())
+    assert free[-1] == free[0]

@@ -1,0 +1,89 @@
+"""The workload: users' engines, or else the built-in model in torch and TensorRT."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+
+from runner import BadInput, Case, Implementation, Problem, Sizes, Workload
+from workloads.dit_engine.builtin import TOLERANCES, BuiltinDit, Compiled, Eager
+from workloads.dit_engine.engine_rows import BuiltinEngine, Job, UserEngine, check_finite
+from workloads.dit_engine.fills import fill_input
+from workloads.dit_engine.library import PACKAGES
+from workloads.dit_engine.model import ARCHITECTURES, INPUTS, OUTPUT
+from workloads.dit_engine.settings import InputRule, parse_engines, parse_inputs, parse_profiles
+
+
+class DitEngine(Workload):
+    together = False
+
+    def __init__(
+        self,
+        engines: Mapping[str, Any] | None = None,
+        inputs: Mapping[str, Any] | None = None,
+        profiles: Sequence[Sequence[int]] | None = None,
+        plugins: Sequence[str] = (),
+        runtime: str = "auto",
+        model: str = "auto",
+    ) -> None:
+        self.profiles = parse_profiles(
+            "workload.profiles", [[1, 1024, 4096]] if profiles is None else profiles
+        )
+        self.engines = parse_engines({} if engines is None else engines, self.profiles)
+        self.rules = parse_inputs({} if inputs is None else inputs)
+        if isinstance(plugins, str) or not all(isinstance(p, str) and p for p in plugins):
+            raise BadInput("workload.plugins must list libraries, .py files or module names")
+        self.plugins = tuple(plugins)
+        self.runtime = _choice("runtime", runtime, PACKAGES)
+        self.model = _choice("model", model, ARCHITECTURES)
+        if strangers := [] if self.engines else sorted(self.rules.keys() - INPUTS.keys()):
+            raise BadInput(
+                f"the built-in model has no input {strangers[0]}: it has {', '.join(INPUTS)}"
+            )
+
+    def problems(self, sizes: Sizes) -> Sequence[Problem]:
+        # A user's engine has its precision built in, and the job's doesn't describe it.
+        precision = "engine" if self.engines else self.precision
+        return [Problem(shape, precision) for shape in sizes.shapes]
+
+    def implementations(self) -> Mapping[str, Implementation]:
+        job = Job(self.device, self.precision, self.seed, self.runtime, self.rules, self.plugins)
+        if self.engines:
+            return {label: UserEngine(job, label, source) for label, source in self.engines.items()}
+        return {
+            "eager": Eager(self._dit, self.device, self.precision),
+            "compile": Compiled(self._dit, self.device, self.precision, self.profiles[0].opt),
+            "engine": BuiltinEngine(job, self._dit.onnx_file, self.profiles),
+        }
+
+    def case(self, problem: Problem) -> Case:
+        if self.engines:  # each engine says what its inputs are
+            return Case(check=check_finite)
+        (length,) = problem.shape
+        inputs = (
+            fill_input(
+                name, axes, torch.float32, self.rules.get(name, InputRule()), length, self.seed
+            )
+            for name, axes in INPUTS.items()
+        )
+        return Case(
+            inputs=tuple(tensor.to(self.device) for tensor in inputs),
+            reference=lambda *tensors: {OUTPUT: self._dit.reference(*tensors)},
+            tolerance=TOLERANCES[self.precision],
+            flops=self._dit.architecture.flops(length),
+        )
+
+    @functools.cached_property
+    def _dit(self) -> BuiltinDit:
+        by_device = "large" if self.device.type == "cuda" else "tiny"
+        size = by_device if self.model == "auto" else self.model
+        return BuiltinDit(size, self.precision, self.seed)
+
+
+def _choice(key: str, value: str, options: Sequence[str] | Mapping[str, Any]) -> str:
+    if value not in ("auto", *options):
+        raise BadInput(f"workload.{key} is {value!r}: use auto, {', '.join(options)}")
+    return value
