@@ -99,7 +99,7 @@ def normalize(blocks: Tensor, scales: Tensor, scale: Tensor, convention: str) ->
     if convention == "torchao":
         return blocks * (scale.reciprocal() / scales)
     unit = scale * scales
-    return torch.where(unit == 0, 0.0, blocks / unit)
+    return torch.where((unit == 0) | unit.isinf(), 0.0, blocks / unit)
 
 
 def encode(values: Tensor) -> Tensor:

@@ -1,0 +1,103 @@
+"""The workload: which matrices are packed, and by whom."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from runner import BadInput, Case, Implementation, Problem, Sizes, Workload
+from workloads.nvfp4_pack import packers, reference
+from workloads.nvfp4_pack.activations import matrix_shapes, read_matrix
+from workloads.nvfp4_pack.check import judge
+from workloads.nvfp4_pack.video import linear_inputs
+
+DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
+THREADS = (64, 128, 256, 512)
+DISTRIBUTIONS = ("gaussian", "outliers")
+OUTLIER_SHARE = 0.01
+OUTLIER_GAIN = 50
+
+
+class Nvfp4Pack(Workload):
+    def __init__(
+        self,
+        convention: str = "comfy",
+        threads: int | Sequence[int] | None = None,
+        include_scale: bool = False,
+        distribution: str = "gaussian",
+        activations: str | None = None,
+        tensors: str | Sequence[str] | None = None,
+    ) -> None:
+        self.convention = _choice("convention", convention, reference.CONVENTIONS)
+        self.distribution = _choice("distribution", distribution, DISTRIBUTIONS)
+        self.include_scale = include_scale
+        self.threads = [_choice("threads", count, THREADS) for count in _listed("threads", threads)]
+        if not isinstance(activations, str | Path | None):
+            raise BadInput(f"workload.activations must be one file's path, not {activations!r}")
+        self.activations = None if activations is None else Path(activations)
+        # The layers of an nn.Sequential have names that YAML reads as numbers.
+        self.tensors = [str(name) for name in _listed("tensors", tensors)]
+        if self.tensors and not self.activations:
+            raise BadInput("workload.tensors picks from a file: add workload.activations=FILE")
+
+    def problems(self, sizes: Sizes) -> Sequence[Problem]:
+        if self.activations:
+            named = matrix_shapes(self.activations, self.tensors or None)
+        elif sizes.params and not sizes.shapes:
+            named = linear_inputs(sizes.params)
+        else:
+            return super().problems(sizes)
+        return [Problem(shape, self.precision, name) for name, shape in named.items()]
+
+    def implementations(self) -> dict[str, Implementation]:
+        widths: dict[str, int | None] = {f"ours_{count}": count for count in self.threads}
+        if len(widths) < 2:
+            widths = {"ours": self.threads[0] if self.threads else None}
+        return {
+            "reference": packers.Reference(self.convention),
+            **{name: packers.Ours(self.convention, count) for name, count in widths.items()},
+            **packers.installed_rivals(),
+        }
+
+    def case(self, problem: Problem) -> Case:
+        x = self._matrix(problem)
+        scale = reference.tensor_scale(x)
+        written = sum(map(math.prod, reference.packed_shapes(x.shape, self.convention)))
+        # No block can be packed before the tensor scale is known, so that takes a pass of its own.
+        passes = 2 if self.include_scale else 1
+        return Case(
+            inputs=(x, None if self.include_scale else scale),
+            check=partial(judge, x=x, scale=scale, convention=self.convention),
+            bytes=passes * x.nbytes + written,
+        )
+
+    def _matrix(self, problem: Problem) -> Tensor:
+        dtype = DTYPES[problem.precision]
+        if self.activations:
+            return read_matrix(self.activations, problem.name).to(self.device, dtype)
+        x = torch.randn(problem.shape, dtype=dtype, device=self.device)
+        if self.distribution == "outliers":
+            columns = x.shape[1]
+            x[:, torch.randperm(columns)[: math.ceil(OUTLIER_SHARE * columns)]] *= OUTLIER_GAIN
+        return x
+
+
+def _choice(key: str, value: Any, choices: Sequence[Any]) -> Any:
+    if value not in choices:
+        options = ", ".join(map(str, choices))
+        raise BadInput(f"workload.{key} must be one of {options}, not {value!r}")
+    return choices[choices.index(value)]
+
+
+def _listed(key: str, value: Any) -> list[Any]:
+    if not isinstance(value, list | tuple):
+        return [] if value is None else [value]
+    if not value:
+        raise BadInput(f"workload.{key} is an empty list: name at least one, or leave it null")
+    return list(value)
