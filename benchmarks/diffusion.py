@@ -1,0 +1,127 @@
+"""The diffusion workload's speed and size targets, on the full-size built-in model.
+
+python -m benchmarks.diffusion [PART...] [--steps N] [--images N] [--set OVERRIDE]...
+"""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from typing import NamedTuple
+
+import pandas as pd
+
+import runner
+
+
+class Target(NamedTuple):
+    """`column` of the row `over`, divided by that of `under`, is at least `ratio`."""
+
+    column: str
+    over: str
+    under: str
+    ratio: float
+
+
+class Part(NamedTuple):
+    precision: str
+    size: int
+    rows: tuple[str, ...]
+    targets: tuple[Target, ...] = ()
+
+
+PARTS = {
+    "fp8": Part(
+        "fp8",
+        1024,
+        ("bf16_eager", "bf16_accelerated", "fp8_eager", "fp8_accelerated"),
+        (
+            Target("denoise_s", "bf16_eager", "fp8_accelerated", 1.8),
+            Target("denoise_s", "bf16_accelerated", "fp8_accelerated", 1.4),
+        ),
+    ),
+    "nvfp4": Part(
+        "nvfp4",
+        1024,
+        ("bf16_eager", "nvfp4_eager", "nvfp4_accelerated"),
+        (Target("weight_bytes", "bf16_eager", "nvfp4_eager", 2.5),),
+    ),
+    "fp8-2048": Part("fp8", 2048, ("bf16_eager", "fp8_eager", "fp8_accelerated")),
+}
+#: Heading, column, factor and format.
+COLUMNS = [
+    ("Images", "samples", 1, ".0f"),
+    ("Image, s", "median_s", 1, ".2f"),
+    ("Denoise, s", "denoise_s", 1, ".2f"),
+    ("Step, ms", "step_s", 1e3, ".1f"),
+    ("Quantize, s", "quantize_s", 1, ".1f"),
+    ("Weights, GB", "weight_bytes", 1e-9, ".2f"),
+    ("Peak, GB", "peak_memory_bytes", 1e-9, ".1f"),
+    ("Latent error", "error", 1, ".3f"),
+    ("PSNR, dB", "psnr_db", 1, ".1f"),
+]
+
+
+def table(rows: pd.DataFrame) -> str:
+    lines = [["Row", "Status", *(heading for heading, *_ in COLUMNS)], ["---"] * (len(COLUMNS) + 2)]
+    for row in rows.to_dict("records"):
+        status = row["status"] + (", emulated" if row["emulated"] else "")
+        cells = [
+            "–" if pd.isna(row.get(column)) else format(row[column] * factor, style)
+            for _, column, factor, style in COLUMNS
+        ]
+        lines.append([f"`{row['impl']}`", status, *cells])
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def report(part: Part, rows: pd.DataFrame) -> bool:
+    """Print a part's results. Returns whether every row is ok and every target met."""
+    passed = rows[rows["status"] == "ok"].set_index("impl")
+    if len(passed):
+        first = passed.iloc[0]
+        print(
+            f"\n{first['model']}, {first['weights']} weights, {first['stages']}, {first['size']}, "
+            f"{first['steps']:.0f} steps, guidance {first['guidance']:g}, {first['device_name']}"
+        )
+    print(f"\n{table(rows)}\n")
+    for row in rows[rows["status"] != "ok"].to_dict("records"):
+        print(f"- {row['impl']}: {row['reason']}")
+    all_met = len(passed) == len(rows)
+    for column, over, under, wanted in part.targets:
+        ratio = float("nan")
+        if over in passed.index and under in passed.index:
+            ratio = passed[column][over] / passed[column][under]
+        verdict = "met" if ratio >= wanted else "MISSED"
+        print(f"- {column} of {over} / {under}: {ratio:.2f}×, target {wanted}×: {verdict}")
+        all_met &= ratio >= wanted
+    sys.stdout.flush()
+    return all_met
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument(
+        "parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}; default all"
+    )
+    parser.add_argument("--steps", type=int, help="in place of the protocol's 40")
+    parser.add_argument("--images", type=int, help="timed images, in place of the protocol's")
+    parser.add_argument("--set", action="append", default=[], help="any other override")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.parts) - set(PARTS):
+        parser.error(f"no part {', '.join(unknown)}: choose from {', '.join(PARTS)}")
+    protocol = {"steps": arguments.steps, "images": arguments.images}
+    extra = [f"workload.{key}={value}" for key, value in protocol.items() if value is not None]
+    results = []
+    for part in (PARTS[name] for name in arguments.parts or PARTS):
+        overrides = [
+            "workload=diffusion",
+            f"precision={part.precision}",
+            f"sizes={part.size}",
+            f"workload.rows=[{','.join(part.rows)}]",
+        ]
+        results.append(report(part, runner.run([*overrides, *extra, *arguments.set])))
+    return 0 if all(results) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,3 @@
+# Image sizes, as width x height
+shapes: [1024, 2048]
+cpu_shapes: [64]

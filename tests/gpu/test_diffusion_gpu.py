@@ -1,0 +1,129 @@
+"""The diffusion workload at full width and a few blocks deep."""
+
+import re
+
+import pytest
+import torch
+from torch import nn
+
+from runner import Sizes
+from runner.measure.evidence import gather, unmet
+from workloads.diffusion import Diffusion, evidence, fp4
+from workloads.diffusion.layers import Fp8Linear, has_fp8
+from workloads.nvfp4_pack import reference as nvfp4
+
+DEVICE = torch.device("cuda", 0)
+LAYER = "transformer_blocks.1.attn.to_k"
+SMALL = ["workload=diffusion", "workload.blocks=2", "workload.steps=3", "workload.images=1"]
+
+
+@pytest.fixture(autouse=True)
+def needs_fp8():
+    if not has_fp8(DEVICE):
+        pytest.skip("needs FP8 tensor cores")
+
+
+@pytest.fixture
+def bound():
+    """Loads a row, and returns it with its case and its call."""
+    rows = []
+
+    def bind(name, **keys):
+        workload = Diffusion(blocks=2, steps=3, images=1, calibration_steps=2, **keys)
+        workload.device, workload.precision, workload.seed = DEVICE, name.partition("_")[0], 0
+        (problem,) = workload.problems(Sizes([(256, 256)]))
+        rows.append(workload.implementations()[name])
+        rows[-1].load()
+        case = workload.case(problem)
+        return rows[-1], case, rows[-1].bind(problem, case)
+
+    yield bind
+    for row in rows:
+        row.close()
+
+
+def kernels(call):
+    return gather(call.evidence, DEVICE, trace=False).kernels
+
+
+def launches(pattern, found):
+    return sum(count for name, count in found.items() if re.search(pattern, name))
+
+
+@pytest.mark.parametrize("name", ["fp8_eager", "fp8_accelerated"])
+def test_a_layer_forced_back_to_bf16_fails_the_evidence(bound, name):
+    row, case, call = bound(name, kv_cache=False)
+    assert not call.emulated
+    assert not case.check(call.run()).wrong
+    assert unmet(call.expect, kernels(call)) == ""
+
+    original = row.painter.with_fresh_transformer().transformer.get_submodule(LAYER)
+    row.painter.transformer.set_submodule(LAYER, original)
+    assert "launched 13 times, not 14" in unmet(call.expect, kernels(call))
+
+
+def test_unfused_attention_fails_the_evidence(bound):
+    _, _, call = bound("bf16_eager")
+    assert unmet(call.expect, kernels(call)) == ""
+    backend = nn.attention.SDPBackend
+    for fused in (backend.FLASH_ATTENTION, backend.EFFICIENT_ATTENTION):
+        with nn.attention.sdpa_kernel([fused, backend.MATH]):
+            assert unmet(call.expect, kernels(call)) == ""
+    with nn.attention.sdpa_kernel(backend.MATH):
+        assert "launched 0 times, not >=2" in unmet(call.expect, kernels(call))
+
+
+def test_nvfp4_is_native_only_with_fp4_kernels(bound, tmp_path):
+    path = str(tmp_path / "nvfp4.safetensors")
+    _, case, call = bound("nvfp4_eager", safety=[LAYER], save=path)
+    picture = call.run()
+    assert not case.check(picture).wrong
+    found = kernels(call)
+    assert unmet(call.expect, found) == ""
+    assert launches(evidence.FP8_GEMM, found) == 1
+    assert call.emulated == (not fp4.has_fp4(DEVICE))
+    assert launches(evidence.FP4_GEMM, found) == (0 if call.emulated else 13)
+
+    _, _, loaded = bound("nvfp4_eager", checkpoint=path)
+    assert torch.equal(loaded.run().latents, picture.latents)
+
+
+@pytest.mark.parametrize("shape", [(1, 16), (37, 96), (1000, 4096)])
+def test_the_expand_kernel_is_exact(shape):
+    torch.manual_seed(0)
+    codes = torch.randint(256, (shape[0], shape[1] // 2), dtype=torch.uint8)
+    scales = torch.randint(127, (shape[0], shape[1] // 16), dtype=torch.uint8)
+    scales = scales.view(torch.float8_e4m3fn)
+    exact = nvfp4.unpack(codes, scales, torch.ones(()), fp4.CONVENTION)
+    assert torch.equal(fp4.expand(codes.to(DEVICE), scales.to(DEVICE)).float().cpu(), exact)
+
+
+@pytest.mark.parametrize("rows", [1, 77])
+@torch.no_grad()
+def test_native_fp8_equals_its_emulation(rows):
+    torch.manual_seed(0)
+    original = nn.Linear(512, 96, device=DEVICE, dtype=torch.bfloat16)
+    x = torch.randn(1, 512, rows, device=DEVICE, dtype=torch.bfloat16).mT
+    layer = Fp8Linear.fit(original.weight, original.bias, x.abs().amax())
+    native = layer(x).float()
+    layer.native = False
+    assert (native - layer(x)).norm() < 5e-3 * native.norm()
+
+
+def test_accelerated_nvfp4_from_the_command_line(cli):
+    rows = "workload.rows=[nvfp4_accelerated]"
+    done = cli(*SMALL, "precision=nvfp4", "sizes=256", "workload.kv_cache=false", rows)
+    assert done.code == 0, done.out + done.err
+    assert list(done.rows.emulated) == [not fp4.has_fp4(DEVICE)]
+
+
+def test_running_out_of_memory_keeps_the_smaller_size(cli):
+    share = 5e9 / torch.cuda.get_device_properties(DEVICE).total_memory
+    done = cli(
+        *SMALL,
+        "sizes=[256,2048]",
+        "workload.rows=[bf16_eager,fp8_eager]",
+        env={"PYTORCH_ALLOC_CONF": f"per_process_memory_fraction:{share:.3f}"},
+    )
+    statuses = done.rows.groupby("size").status.agg(list).to_dict()
+    assert statuses == {"256x256": ["ok", "ok"], "2048x2048": ["oom", "oom"]}

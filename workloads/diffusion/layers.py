@@ -1,0 +1,181 @@
+"""The quantized linears. Their scales are fixed by calibration, so no call has to find one."""
+
+from __future__ import annotations
+
+from typing import ClassVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import linear
+
+from workloads.diffusion import fp4
+from workloads.nvfp4_pack import reference as nvfp4
+
+FP8 = torch.float8_e4m3fn
+FP8_MAX = 448.0
+#: Room for activations larger than calibration saw. In a float format it costs almost nothing.
+HEADROOM = 2.0
+
+
+def has_fp8(device: torch.device) -> bool:
+    return device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 9)
+
+
+class QuantizedLinear(nn.Module):
+    kind: ClassVar[str]
+    #: The stored type of each buffer. A layer may also have a bf16 `bias`.
+    types: ClassVar[dict[str, torch.dtype]]
+    #: Whether the matmul runs on tensor cores of the layer's own precision.
+    native: bool
+
+    codes: Tensor
+    weight_scale: Tensor
+    input_scale: Tensor
+    bias: Tensor | None
+
+    def __init__(self, bias: Tensor | None = None, **buffers: Tensor) -> None:
+        super().__init__()
+        self.register_buffer("bias", None if bias is None else bias.detach())
+        for name in self.types:
+            self.register_buffer(name, buffers[name].contiguous())
+
+    @classmethod
+    def shapes(cls, outputs: int, inputs: int, rank: int) -> dict[str, tuple[int, ...]]:
+        raise NotImplementedError
+
+
+class Fp8Linear(QuantizedLinear):
+    """E4M3 weights and activations with one scale each, and precise accumulation."""
+
+    kind = "fp8"
+    types: ClassVar = {"codes": FP8, "weight_scale": torch.float32, "input_scale": torch.float32}
+
+    def __init__(self, bias: Tensor | None = None, **buffers: Tensor) -> None:
+        super().__init__(bias, **buffers)
+        self.native = has_fp8(self.codes.device)
+
+    @classmethod
+    def shapes(cls, outputs: int, inputs: int, rank: int) -> dict[str, tuple[int, ...]]:
+        return {"codes": (outputs, inputs), "weight_scale": (), "input_scale": ()}
+
+    @classmethod
+    def fit(cls, weight: Tensor, bias: Tensor | None, input_amax: Tensor) -> Fp8Linear:
+        scale = _scale(weight, FP8_MAX)
+        return cls(
+            bias,
+            codes=_to_fp8(weight, scale),
+            weight_scale=scale,
+            input_scale=_scale(input_amax, FP8_MAX / HEADROOM),
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        codes = _to_fp8(x, self.input_scale).reshape(-1, x.shape[-1]).contiguous()
+        if self.native:
+            y = torch._scaled_mm(
+                codes,
+                self.codes.T,
+                self.input_scale,
+                self.weight_scale,
+                bias=self.bias,
+                out_dtype=torch.bfloat16,
+            )
+        else:
+            y = linear(codes.float(), self.codes.float()) * (self.input_scale * self.weight_scale)
+            y = y if self.bias is None else y + self.bias
+        return y.to(x.dtype).unflatten(0, x.shape[:-1])
+
+
+class Nvfp4Linear(QuantizedLinear):
+    """SVDQuant's linear: y = Q(x/λ) Q(R)ᵀ + (x/λ) (up · down)ᵀ, where W λ = up · down + R."""
+
+    kind = "nvfp4"
+    types: ClassVar = {
+        "codes": torch.uint8,
+        "block_scales": FP8,
+        "weight_scale": torch.float32,
+        "input_scale": torch.float32,
+        "smoothing": torch.bfloat16,
+        "down": torch.bfloat16,
+        "up": torch.bfloat16,
+    }
+
+    block_scales: Tensor
+    smoothing: Tensor
+    down: Tensor
+    up: Tensor
+
+    def __init__(self, bias: Tensor | None = None, **buffers: Tensor) -> None:
+        super().__init__(bias, **buffers)
+        self.native = fp4.has_fp4(self.codes.device)
+
+    @classmethod
+    def shapes(cls, outputs: int, inputs: int, rank: int) -> dict[str, tuple[int, ...]]:
+        codes, block_scales = nvfp4.packed_shapes((outputs, inputs), fp4.CONVENTION)
+        return {
+            "codes": codes,
+            "block_scales": block_scales,
+            "weight_scale": (),
+            "input_scale": (),
+            "smoothing": (inputs,),
+            "down": (rank, inputs),
+            "up": (outputs, rank),
+        }
+
+    @classmethod
+    def fit(
+        cls, weight: Tensor, bias: Tensor | None, input_amax: Tensor, smoothing: Tensor, rank: int
+    ) -> Nvfp4Linear:
+        smoothing = smoothing.bfloat16()
+        smoothed = weight.float() * smoothing
+        up, down = low_rank(smoothed, rank)
+        # Taken from the rounded factors, so that their rounding is corrected too.
+        residual = (smoothed - up.float() @ down.float()).bfloat16()
+        largest = nvfp4.SCALE_MAX * nvfp4.CODE_MAX
+        scale = _scale(residual, largest)
+        codes, block_scales = fp4.pack(residual, scale)
+        return cls(
+            bias,
+            codes=codes,
+            block_scales=block_scales,
+            weight_scale=scale,
+            input_scale=_scale(input_amax / smoothing, largest / HEADROOM),
+            smoothing=smoothing,
+            down=down,
+            up=up,
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        smoothed = (x / self.smoothing).bfloat16().reshape(-1, x.shape[-1])
+        coarse = fp4.matmul(smoothed, self.input_scale, self.codes, self.block_scales, self.native)
+        correction = linear(linear(smoothed, self.down), self.up, self.bias)
+        y = coarse.float() * (self.input_scale * self.weight_scale) + correction
+        return y.to(x.dtype).unflatten(0, x.shape[:-1])
+
+
+KINDS: dict[str, type[QuantizedLinear]] = {"fp8": Fp8Linear, "nvfp4": Nvfp4Linear}
+
+
+def low_rank(matrix: Tensor, rank: int, iterations: int = 3) -> tuple[Tensor, Tensor]:
+    """bf16 factors whose product is close to the best of that rank.
+
+    This is `torch.svd_lowrank`'s subspace iteration with its own seed and without the final SVD,
+    which only rotates the factors.
+    """
+    # A branch of nearly full rank would be the whole layer in bf16 under a 4-bit name.
+    rank = min(rank, min(matrix.shape) // 8)
+    generator = torch.Generator(matrix.device).manual_seed(0)
+    down = torch.randn(rank, matrix.shape[1], generator=generator, device=matrix.device)
+    for _ in range(iterations):
+        up = torch.linalg.qr(matrix @ down.T).Q
+        down = up.T @ matrix
+    return up.bfloat16(), down.bfloat16()
+
+
+def _scale(values: Tensor, largest: float) -> Tensor:
+    amax = values.detach().abs().amax().float()
+    return torch.where(amax > 0, amax / largest, 1.0)
+
+
+def _to_fp8(x: Tensor, scale: Tensor) -> Tensor:
+    # The cast alone turns what is out of range into NaN.
+    return (x.float() * scale.reciprocal()).clamp(-FP8_MAX, FP8_MAX).to(FP8)
