@@ -117,14 +117,17 @@ def _weight_files(model: Path) -> list[Path]:
     except ImportError:
         raise Skip("onnx is not installed (pip install onnx)") from None
 
-    def locations(message: Any) -> Iterator[str]:
+    def extents(message: Any) -> Iterator[tuple[Path, int]]:
         if isinstance(message, onnx.TensorProto):
-            yield from (entry.value for entry in message.external_data if entry.key == "location")
+            place = {entry.key: entry.value for entry in message.external_data}
+            if "location" in place:
+                end = int(place.get("offset", 0)) + int(place.get("length", 0))
+                yield model.parent / place["location"], end
             return
         for descriptor, value in message.ListFields():
             if descriptor.message_type is not None:
                 for child in [value] if isinstance(value, Message) else value:
-                    yield from locations(child)
+                    yield from extents(child)
 
     try:
         proto = onnx.load(model, format="protobuf", load_external_data=False)
@@ -132,11 +135,13 @@ def _weight_files(model: Path) -> list[Path]:
         raise EngineError(f"{model} is truncated or not an ONNX file: {error}") from None
     if not proto.graph.output:
         raise EngineError(f"{model} is truncated or not an ONNX file: it has no outputs")
-    files = [model.parent / name for name in sorted(set(locations(proto)))]
-    for file in files:
-        if not file.is_file():
-            raise EngineError(f"{model.name} keeps its weights in {file}, which is missing")
-    return files
+    ends = dict(sorted(extents(proto)))  # each file keeps its last
+    for file, end in ends.items():
+        # TensorRT's parser doesn't notice a file that is cut short.
+        if not file.is_file() or file.stat().st_size < end:
+            state = "truncated" if file.is_file() else "missing"
+            raise EngineError(f"{model.name} keeps its weights in {file}, which is {state}")
+    return list(ends)
 
 
 def _digest(file: Path) -> str:

@@ -69,7 +69,7 @@ class EngineRows(Implementation):
         index = choose_profile(self._profiles, length)
         engine.bind(index, {name: self._input(engine, name, length) for name in engine.inputs})
         profile = self._profiles[index]
-        metrics = {
+        metrics: dict[str, str | int] = {
             "runtime": self._runtime,
             "engine_bytes": self._file_bytes,
             "profile": index,

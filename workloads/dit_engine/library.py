@@ -77,9 +77,12 @@ class Library:
             # The runner takes a dotted name for a file, and puts a folder before it.
             return importlib.import_module(path.name)
         # Older plugins register themselves on loading; newer ones wait to be asked.
+        registry = self.trt.get_plugin_registry()
+        count = len(registry.all_creators)
         handle = ctypes.CDLL(plugin, mode=ctypes.RTLD_GLOBAL)
-        if hasattr(handle, "getCreators") or hasattr(handle, "getPluginCreators"):
-            self.call("register it", self.trt.get_plugin_registry().load_library, plugin)
+        offers = hasattr(handle, "getCreators") or hasattr(handle, "getPluginCreators")
+        if offers and len(registry.all_creators) == count:
+            self.call("register it", registry.load_library, plugin)
         return handle
 
 

@@ -39,10 +39,8 @@ class DitEngine(Workload):
         self.plugins = tuple(plugins)
         self.runtime = _choice("runtime", runtime, PACKAGES)
         self.model = _choice("model", model, ARCHITECTURES)
-        if strangers := [] if self.engines else sorted(self.rules.keys() - INPUTS.keys()):
-            raise BadInput(
-                f"the built-in model has no input {strangers[0]}: it has {', '.join(INPUTS)}"
-            )
+        if not self.engines:
+            _check_builtin_rules(self.rules)
 
     def problems(self, sizes: Sizes) -> Sequence[Problem]:
         # A user's engine has its precision built in, and the job's doesn't describe it.
@@ -53,9 +51,11 @@ class DitEngine(Workload):
         job = Job(self.device, self.precision, self.seed, self.runtime, self.rules, self.plugins)
         if self.engines:
             return {label: UserEngine(job, label, source) for label, source in self.engines.items()}
+        # Compiling makes one call, which at a GPU's length would take a CPU long.
+        tuned_length = self.profiles[0].opt if self.device.type == "cuda" else 64
         return {
             "eager": Eager(self._dit, self.device, self.precision),
-            "compile": Compiled(self._dit, self.device, self.precision, self.profiles[0].opt),
+            "compile": Compiled(self._dit, self.device, self.precision, tuned_length),
             "engine": BuiltinEngine(job, self._dit.onnx_file, self.profiles),
         }
 
@@ -81,6 +81,21 @@ class DitEngine(Workload):
         by_device = "large" if self.device.type == "cuda" else "tiny"
         size = by_device if self.model == "auto" else self.model
         return BuiltinDit(size, self.precision, self.seed)
+
+
+def _check_builtin_rules(rules: Mapping[str, InputRule]) -> None:
+    for name, rule in rules.items():
+        if name not in INPUTS:
+            raise BadInput(f"the built-in model has no input {name}: it has {', '.join(INPUTS)}")
+        axes = INPUTS[name]
+        if rule.shape is not None and (
+            len(rule.shape) != len(axes)
+            or any(given not in (axis, None) for given, axis in zip(rule.shape, axes, strict=True))
+        ):
+            raise BadInput(
+                f"the built-in model's {name} has the shape [{', '.join(map(str, axes))}]: "
+                f"remove workload.inputs.{name}.shape"
+            )
 
 
 def _choice(key: str, value: str, options: Sequence[str] | Mapping[str, Any]) -> str:
