@@ -1,5 +1,6 @@
 """A GPU benchmark runner driven by YAML. The names exported here are the whole Python API."""
 
+from runner.api import load, measure, run
 from runner.workload import (
     BadInput,
     Call,
@@ -25,5 +26,8 @@ __all__ = [
     "Skip",
     "Workload",
     "cache_dir",
+    "load",
+    "measure",
+    "run",
     "stage",
 ]

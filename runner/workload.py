@@ -18,6 +18,18 @@ if TYPE_CHECKING:
 
 Metric = bool | int | float | str | None
 
+_TYPE_NAMES = {
+    "fp64": "float64",
+    "fp32": "float32",
+    "tf32": "float32",
+    "fp16": "float16",
+    "fp16_acc16": "float16",
+    "bf16": "bfloat16",
+    "fp8": "float8_e4m3fn",
+    "fp8_fast": "float8_e4m3fn",
+    "int8": "int8",
+}
+
 
 class BadInput(ValueError):
     """The user asked for something impossible. The message names the cause and the fix."""
@@ -128,11 +140,20 @@ class Workload:
     precision: str
     seed: int
 
+    @property
+    def dtype(self) -> torch.dtype:
+        """The type that holds the job's precision."""
+        import torch
+
+        if self.precision not in _TYPE_NAMES:
+            raise Skip(f"torch has no plain type for {self.precision}.")
+        return getattr(torch, _TYPE_NAMES[self.precision])
+
     def problems(self, sizes: Sizes) -> Sequence[Problem]:
         return [Problem(shape, self.precision) for shape in sizes.shapes]
 
     def implementations(self) -> Mapping[str, Callable[..., Any] | Implementation]:
-        """Functions of a case's inputs, or `Implementation`s, by name. The first is the baseline."""
+        """Functions of the inputs, or `Implementation`s, by name. The first is the baseline."""
         raise NotImplementedError
 
     def case(self, problem: Problem) -> Case:

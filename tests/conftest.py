@@ -56,3 +56,10 @@ def cli(tmp_path):
         return Outcome(done.returncode, done.stdout, done.stderr, next(iter(made), None))
 
     return invoke
+
+
+@pytest.fixture
+def faulty():
+    """Overrides that add the named functions of faulty_gemms.py as implementations."""
+    file = ROOT / "tests" / "faulty_gemms.py"
+    return lambda *names: [f"+workload.impls.{name}={file}:{name}" for name in names]

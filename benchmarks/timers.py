@@ -1,0 +1,141 @@
+"""Our default reading beside do_bench, do_bench_cudagraph and torch.utils.benchmark."""
+
+from __future__ import annotations
+
+import json
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import torch
+from torch.autograd import DeviceType
+from torch.utils import benchmark
+from triton.testing import do_bench, do_bench_cudagraph
+
+import runner
+from benchmarks.verdicts import print_table, print_target
+from runner.measure.spin import RULER, spin
+
+GPU = torch.device("cuda", 0)
+SIZES = (512, 1024, 2048, 4096, 8192)
+Kernel = Callable[[], Any]
+
+#: Each takes a kernel and returns microseconds.
+METHODS: dict[str, Callable[[Kernel], float]] = {
+    "runner": lambda kernel: runner.measure(kernel).median_s * 1e6,
+    "do_bench": lambda kernel: do_bench(kernel, return_mode="median") * 1e3,
+    "do_bench_cudagraph": lambda kernel: do_bench_cudagraph(kernel, return_mode="median") * 1e3,
+    "torch.utils.benchmark": lambda kernel: (
+        benchmark.Timer("kernel()", globals={"kernel": kernel}).blocked_autorange().median * 1e6
+    ),
+}
+
+
+def fp8_gemm(n: int) -> Kernel:
+    x, w = (torch.randn(n, n, device=GPU).to(torch.float8_e4m3fn) for _ in range(2))
+    one = torch.ones((), device=GPU)
+    return partial(torch._scaled_mm, x, w.t(), one, one, out_dtype=torch.bfloat16)
+
+
+def cool_down() -> None:
+    """So that no method inherits the power cap from the one before."""
+    time.sleep(0.15)
+
+
+def independent_cupti_us(kernel: Kernel, cold: bool) -> float:
+    """The GEMM kernel's own duration under torch.profiler, with none of the runner's code."""
+    flush = torch.empty(256 * 2**20, dtype=torch.uint8, device=GPU)
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        for _ in range(30):
+            if cold:
+                flush.zero_()
+            kernel()
+            torch.cuda.synchronize()
+    events = [event for event in profile.events() if event.device_type == DeviceType.CUDA]
+    gemms = [e for e in events if "Fill" not in e.name and "Memset" not in e.name]
+    return float(median(event.device_time for event in gemms))
+
+
+def check_ruler() -> bool:
+    lengths = (0, 2, 10, 100, 1000)
+    kernels = [partial(spin, RULER, length * 1e-6, GPU) for length in lengths]
+    readings = {name: [method(kernel) for kernel in kernels] for name, method in METHODS.items()}
+    print_table(
+        ["spin, µs", *METHODS],
+        ([n, *(f"{read[i]:.2f}" for read in readings.values())] for i, n in enumerate(lengths)),
+    )
+    ours = readings["runner"]
+    errors = {true: read - ours[0] - true for true, read in zip(lengths[1:], ours[1:], strict=True)}
+    return print_target(
+        all(abs(error) <= max(0.01 * true, 0.1) for true, error in errors.items()),
+        "the reading less the empty kernel's is within 1% or 0.1 µs",
+        ", ".join(f"{error:+.3f} µs" for error in errors.values()),
+    )
+
+
+def check_gemms() -> bool:
+    rows, gaps = [], []
+    for n in SIZES:
+        kernel, row = fp8_gemm(n), [str(n)]
+        for cache in ("cold", "warm"):
+            cool_down()
+            ours = runner.measure(kernel, cache=cache).median_s * 1e6
+            cool_down()
+            truth = independent_cupti_us(kernel, cold=cache == "cold")
+            gaps.append(abs(ours / truth - 1))
+            row += [f"{truth:.2f}", f"{ours:.2f}"]
+        for method in list(METHODS.values())[1:]:
+            cool_down()
+            row.append(f"{method(kernel):.2f}")
+        rows.append(row)
+    ours_headings = ["CUPTI, cold", "runner, cold", "CUPTI, warm", "runner, warm"]
+    print_table(["FP8 GEMM, µs", *ours_headings, *list(METHODS)[1:]], rows)
+    return print_target(max(gaps) <= 0.03, "within 3% of CUPTI", f"at most {max(gaps):.1%}")
+
+
+def check_cost() -> bool:
+    def cost_ms(method: Callable[[Kernel], float], kernel: Kernel) -> float:
+        cool_down()
+        start = time.perf_counter()
+        method(kernel)
+        return (time.perf_counter() - start) * 1e3
+
+    costs = {}
+    for n in SIZES:
+        kernel = fp8_gemm(n)
+        rivals = (METHODS["runner"], METHODS["do_bench"])
+        costs[n] = [median(cost_ms(method, kernel) for _ in range(3)) for method in rivals]
+    print_table(
+        ["cost of measuring, ms", "runner", "do_bench"],
+        ([n, f"{ours:.0f}", f"{theirs:.0f}"] for n, (ours, theirs) in costs.items()),
+    )
+    worst = max(ours / theirs for ours, theirs in costs.values())
+    return print_target(worst <= 1, "costs no more than do_bench", f"at most {worst:.2f}×")
+
+
+def check_fresh_runs() -> bool:
+    with tempfile.TemporaryDirectory() as out:
+        frame = runner.run(["workload=gemm", "precision=fp8", "repeats=5", f"out={out}"])
+        lines = Path(frame.attrs["path"], "results.jsonl").read_text().splitlines()
+    medians: dict[str, list[float]] = {}
+    for row in map(json.loads, lines):
+        medians.setdefault(row["size"], []).append(median(row["samples_s"]) * 1e6)
+    spreads = {size: max(times) / min(times) - 1 for size, times in medians.items()}
+    print_table(
+        ["five fresh processes", "fastest, µs", "slowest, µs", "spread"],
+        ([s, f"{min(t):.2f}", f"{max(t):.2f}", f"{spreads[s]:.1%}"] for s, t in medians.items()),
+    )
+    worst = max(spreads.values())
+    return print_target(worst <= 0.02, "fresh runs agree within 2%", f"at most {worst:.1%}")
+
+
+if __name__ == "__main__":
+    met = [check_fresh_runs()]  # First, while this process is not yet on the GPU.
+    print(torch.cuda.get_device_name(GPU), "torch", torch.__version__)
+    torch.zeros(1, device=GPU)
+    sys.exit(not all([*met, check_ruler(), check_gemms(), check_cost()]))

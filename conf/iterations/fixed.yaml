@@ -1,0 +1,4 @@
+# A set number of warm-up calls and samples
+policy: fixed
+count: 100 # Samples
+warmup: 10 # Untimed calls before them

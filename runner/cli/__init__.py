@@ -1,0 +1,1 @@
+"""Commands, progress and exit codes. Nothing here loads torch."""

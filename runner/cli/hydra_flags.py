@@ -1,0 +1,69 @@
+"""Hydra's flags that show something instead of running."""
+
+from __future__ import annotations
+
+import argparse
+from importlib import metadata
+from typing import Any
+
+import yaml
+from hydra import __version__ as hydra_version
+from hydra._internal.hydra import Hydra
+from hydra._internal.utils import get_args_parser
+from hydra.core.global_hydra import GlobalHydra
+from hydra.errors import HydraException
+from omegaconf import OmegaConf
+
+from runner.cli.request import read_request
+from runner.config.catalog import Catalog
+from runner.config.errors import first_line, unknown
+from runner.config.shared import saved_text
+from runner.workload import BadInput
+
+
+def answer_hydra_flags(arguments: argparse.Namespace) -> bool:
+    """Returns whether there was such a flag."""
+    if arguments.version:
+        print(f"runner {metadata.version('runner')}, Hydra {hydra_version}")
+    elif arguments.cfg:
+        _show_config(arguments)
+    elif arguments.info or arguments.shell_completion or arguments.hydra_help:
+        _ask_hydra(arguments)
+    elif arguments.package or arguments.resolve:
+        raise BadInput("--package and --resolve go with --cfg job.")
+    else:
+        return False
+    return True
+
+
+def _show_config(arguments: argparse.Namespace) -> None:
+    request = read_request(arguments)
+    texts = [] if arguments.cfg == "hydra" else [saved_text(job.config) for job in request.jobs]
+    if arguments.cfg != "job":
+        texts.append(OmegaConf.to_yaml(OmegaConf.masked_copy(request.catalog.load([]), "hydra")))
+    if arguments.package:
+        texts = [yaml.safe_dump(_part(yaml.safe_load(text), arguments.package)) for text in texts]
+    print("---\n".join(texts), end="")
+
+
+def _part(tree: Any, package: str) -> Any:
+    for name in package.split("."):
+        if not isinstance(tree, dict) or name not in tree:
+            raise BadInput(unknown("package", name, tree if isinstance(tree, dict) else ()))
+        tree = tree[name]
+    return tree
+
+
+def _ask_hydra(arguments: argparse.Namespace) -> None:
+    hydra = Hydra.create_main_hydra2("runner", Catalog(arguments.config_dir).search_path)
+    try:
+        if arguments.shell_completion:
+            hydra.shell_completion("config", arguments.overrides)
+        elif arguments.info:
+            hydra.show_info(arguments.info, "config", arguments.overrides)
+        else:
+            hydra.hydra_help("config", get_args_parser(), arguments)
+    except (HydraException, ValueError, TypeError) as error:
+        raise BadInput(first_line(error)) from None
+    finally:
+        GlobalHydra.instance().clear()

@@ -1,0 +1,45 @@
+"""The entry point: picks the command, and turns its outcome into an exit code."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+from runner.cli.arguments import parse
+from runner.cli.terminal import say
+from runner.workload import BadInput
+
+#: Imported on demand, so that no command waits for another's libraries.
+_MODULES = {
+    **dict.fromkeys(("run", "reproduce", "resume"), "running"),
+    **dict.fromkeys(("summary", "report", "compare"), "reading"),
+    **dict.fromkeys(("doctor", "selfcheck"), "diagnosis"),
+    "list": "listing",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) == signal.SIG_DFL:  # nohup has SIGHUP ignored.
+            signal.signal(number, signal.default_int_handler)
+    try:
+        arguments = parse(sys.argv[1:] if argv is None else argv)
+        module = importlib.import_module(f"runner.cli.{_MODULES[arguments.command]}")
+        code: int = getattr(module, f"{arguments.command}_command")(arguments)
+        sys.stdout.flush()
+        return code
+    except BadInput as error:
+        say(f"Error: {error}")
+        return 2
+    except KeyboardInterrupt:
+        say("Interrupted.")
+        return 130
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # As under `| head`.
+        return 1
+    except OSError as error:
+        say(f"Error: {error}")
+        return 1

@@ -1,0 +1,1 @@
+"""Typed schema, sizes, overrides and shared files. Nothing here loads torch."""

@@ -1,0 +1,150 @@
+"""Layers conf/, a shared file and the command line into the jobs of a run."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from runner.config.catalog import Catalog
+from runner.config.errors import BadKey
+from runner.config.overrides import Overrides
+from runner.config.paths import KeyPath, anchor_paths
+from runner.config.schema import Config
+from runner.config.settings import Axis, Setting, apply
+from runner.config.shared import SharedFile, sweep_values
+from runner.config.sizes import MAX_CASES, is_preset_name, split_sizes, too_many_cases
+from runner.config.validate import check_device, choose, validate
+from runner.workload import BadInput
+
+
+@dataclass
+class Job:
+    config: Config
+    #: This job's value of each swept key.
+    swept: dict[str, Any] = field(default_factory=dict)
+
+
+def build_jobs(catalog: Catalog, shared: SharedFile, overrides: Overrides) -> list[Job]:
+    layers = _Layers(catalog, shared.saved)
+    named = {s.key for s in overrides.settings} | {axis.key for axis in overrides.axes}
+    file_axes = [axis for axis in shared.axes if axis.key not in named]
+    axes = [*file_axes, *overrides.axes]
+    fixed = [*shared.settings, *overrides.settings]
+
+    def settings_of(steps: Sequence[tuple[Any, list[Setting]]]) -> list[Setting]:
+        return [*fixed, *(setting for _, settings in steps for setting in settings)]
+
+    first = layers.tree(settings_of([axis.steps[0] for axis in axes]))
+    taken = named | {axis.key for axis in axes} | {setting.key for setting in shared.settings}
+    axes = [*_experiment_axes(first["sweep"], taken), *axes]
+    _check_case_count(axes, len(split_sizes(first["sizes"]["shapes"])))
+
+    jobs, cases = [], 0
+    for steps in itertools.product(*(axis.steps for axis in axes)):
+        config = layers.config(settings_of(steps))
+        swept = {axis.key: value for axis, (value, _) in zip(axes, steps, strict=True)}
+        jobs.append(Job(config, swept))
+        cases += len(config.sizes.shapes)
+        if cases > MAX_CASES:
+            raise too_many_cases("sweep")
+    return jobs
+
+
+def _experiment_axes(sweep: dict[str, Any], taken: set[str]) -> list[Axis]:
+    return [
+        Axis(key, [(v, [Setting(tuple(key.split(".")), v)]) for v in sweep_values(key, values)])
+        for key, values in sweep.items()
+        if key not in taken
+    ]
+
+
+def _check_case_count(axes: list[Axis], sizes_per_job: int) -> None:
+    """Refuse a huge sweep before any time goes into composing it."""
+    for axis in axes:
+        if axis.key == "sizes":
+            sizes_per_job = 0
+            for value, _ in axis.steps:
+                sizes_per_job += 1 if is_preset_name(value) else len(split_sizes(value))
+                if sizes_per_job > MAX_CASES:
+                    break
+    other_jobs = math.prod(len(axis.steps) for axis in axes if axis.key != "sizes")
+    if other_jobs * max(sizes_per_job, 1) > MAX_CASES:
+        raise too_many_cases("sweep")
+
+
+@dataclass
+class _Layers:
+    catalog: Catalog
+    saved: bool
+
+    def config(self, settings: list[Setting]) -> Config:
+        def setter_of(path: KeyPath) -> Setting | None:
+            related = (s for s in reversed(settings) if s.path[: len(path)] == path[: len(s.path)])
+            return next(related, None)
+
+        def folder_of(path: KeyPath) -> Path | None:
+            setting = setter_of(path)
+            if setting and setting.where and self.saved and path[1] in ("_target_", "impls"):
+                # A module beside a saved config must not stand in for the one that it names.
+                return setting.folder if ".py:" in str(setting.value) else None
+            return setting.folder if setting else Path.cwd()
+
+        try:
+            config = validate({**self.tree(settings), "sweep": {}})
+        except BadKey as error:
+            raise _located(error, setter_of(tuple(error.key.split(".")))) from None
+        anchor_paths(config, folder_of)
+        return config
+
+    def tree(self, settings: list[Setting]) -> dict[str, Any]:
+        # The command line's choice of a group replaces all that the file says about that group.
+        chosen = {s.key for s in settings if not s.where and (s.is_choice or s.key == "sizes")}
+        settings = [s for s in settings if not (s.where and s.path[0] in chosen)]
+        keys = {setting.key for setting in settings if setting.where}
+        own_workload = "workload._target_" in keys and "workload" not in keys
+        choices: dict[str, str | None] = {"workload": None} if own_workload else {}
+        values = []
+        for setting in sorted(settings, key=lambda setting: not setting.where):
+            if setting.where and setting.key == "workload.name" and not own_workload:
+                setting = replace(setting, path=("workload",))
+            try:
+                values += self.route(setting, choices, own_workload)
+            except BadKey as error:
+                raise _located(error, setting) from None
+        if self.saved and set(choices) <= {"workload"} and own_workload:
+            tree = asdict(Config())
+        else:
+            tree = self.catalog.compose(choices)
+            if self.saved:
+                blank = asdict(Config())
+                tree |= {name: blank[name] for name in {"sizes", "iterations"} - chosen}
+        for setting in values:
+            try:
+                apply(tree, setting)
+            except BadKey as error:
+                raise _located(error, setting) from None
+        return tree
+
+    def route(
+        self, setting: Setting, choices: dict[str, str | None], own_workload: bool
+    ) -> list[Setting]:
+        """Enter a group's option in `choices`. Return the settings that change values."""
+        if setting.where and (self.saved or (own_workload and setting.path[0] == "workload")):
+            path = ("iterations", "policy") if setting.key == "iterations" else setting.path
+            return [replace(setting, path=path, mode="force")]
+        if not setting.is_choice:
+            return [setting]
+        group = setting.key
+        if group == "device" and ":" in str(setting.value):
+            return [replace(setting, value=check_device(setting.value))]
+        option = choices[group] = choose(group, setting.value, self.catalog.options(group))
+        # These two are plain values too, which must win over a file's and a workload's.
+        return [replace(setting, value=option)] if group in ("precision", "device") else []
+
+
+def _located(error: BadKey, setting: Setting | None) -> BadInput:
+    return BadInput(f"{setting.where}: {error}" if setting and setting.where else str(error))

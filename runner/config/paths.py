@@ -1,0 +1,50 @@
+"""Makes the paths in a config absolute, so that it runs the same from any folder."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from runner.config.schema import Config
+
+KeyPath = tuple[str, ...]
+
+
+def anchor_paths(config: Config, folder_of: Callable[[KeyPath], Path | None]) -> None:
+    """`folder_of` says where a key's relative paths start, or None if it is anchored already."""
+
+    def walk(path: KeyPath, value: Any, anchor: Callable[[str, Path], str]) -> Any:
+        if isinstance(value, dict):
+            return {name: walk((*path, str(name)), child, anchor) for name, child in value.items()}
+        if isinstance(value, list):
+            return [walk(path, child, anchor) for child in value]
+        folder = folder_of(path)
+        return anchor(value, folder) if folder and value and isinstance(value, str) else value
+
+    workload = config.workload
+    anchors: dict[str, Callable[[str, Path], str]] = dict.fromkeys(workload["paths"], _anchor_file)
+    for name, anchor in (anchors | {"_target_": _anchor_code, "impls": _anchor_code}).items():
+        if name in workload:
+            workload[name] = walk(("workload", name), workload[name], anchor)
+
+
+def _absolute(text: str, folder: Path) -> str:
+    return os.path.normpath(folder / os.path.expanduser(text))
+
+
+def _anchor_file(text: str, folder: Path) -> str:
+    path = _absolute(text, folder)
+    suffix = Path(text).suffix[1:]
+    # Anything else may be a name, such as a hub model's Org/Model-2.1.
+    is_file_name = suffix.isalnum() and suffix[0].isalpha()
+    return path if is_file_name or os.path.exists(path) else text
+
+
+def _anchor_code(reference: str, folder: Path) -> str:
+    module, _, name = reference.rpartition(":" if ":" in reference else ".")
+    if module.endswith(".py"):
+        return f"{_absolute(module, folder)}:{name}"
+    beside = folder / f"{module}.py"
+    return f"{beside}:{name}" if os.path.isfile(beside) else reference

@@ -1,0 +1,118 @@
+"""One change to a config, from the command line or a file, and how it is applied."""
+
+from __future__ import annotations
+
+import copy
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from runner.config.errors import BadKey, unknown
+from runner.config.sizes import is_preset_name
+
+GROUPS = ("workload", "precision", "device", "sizes", "iterations", "experiment")
+
+# The first four are Hydra's `key=`, `+key=`, `++key=` and `~key`. A file has no prefixes, so
+# its settings may add keys wherever the names are the user's to choose.
+Mode = Literal["set", "add", "force", "delete", "file"]
+
+
+@dataclass(frozen=True)
+class Setting:
+    path: tuple[str, ...]
+    value: Any
+    mode: Mode = "set"
+    #: "file:line", or empty for the command line.
+    where: str = ""
+    #: Relative paths in the value start here.
+    folder: Path = field(default_factory=Path.cwd)
+
+    @property
+    def key(self) -> str:
+        return ".".join(self.path)
+
+    @property
+    def is_choice(self) -> bool:
+        """Whether this picks an option of a config group."""
+        if self.key == "sizes":
+            return is_preset_name(self.value)
+        return self.key in GROUPS and not isinstance(self.value, dict)
+
+
+@dataclass(frozen=True)
+class Axis:
+    """A swept key. Each step has the value to show and the settings that apply it."""
+
+    key: str
+    steps: list[tuple[Any, list[Setting]]]
+
+
+def apply(tree: dict[str, Any], setting: Setting) -> None:
+    if setting.key in ("sizes", "sizes.shapes") and not isinstance(setting.value, dict):
+        params = tree["sizes"]["params"] if setting.key == "sizes.shapes" else {}
+        tree["sizes"] = {"shapes": setting.value, "cpu_shapes": None, "params": params}
+        return
+    section = tree
+    for depth, name in enumerate(setting.path):
+        if name not in section and not _may_add(setting, depth, section):
+            raise BadKey(setting.key, _unknown_key(setting, depth, section))
+        if depth < len(setting.path) - 1:
+            if section.get(name) is None:
+                section[name] = {}
+            section = section[name]
+            if not isinstance(section, dict):
+                parent = ".".join(setting.path[: depth + 1])
+                raise BadKey(setting.key, f"{parent} has no keys. Write {parent}=VALUE.")
+    if setting.mode == "delete":
+        del section[name]
+    else:
+        section[name] = _combine(setting.key, section.get(name), copy.deepcopy(setting.value))
+
+
+def _may_add(setting: Setting, depth: int, section: dict[str, Any]) -> bool:
+    parent = setting.path[:depth]
+    if parent in ((), ("sizes",), ("iterations",)):
+        return False
+    if setting.mode == "file":
+        return not section or (parent[0] == "workload" and depth > 1)
+    return setting.mode in ("add", "force")
+
+
+def _unknown_key(setting: Setting, depth: int, section: dict[str, Any]) -> str:
+    prefix = "".join(f"{name}." for name in setting.path[:depth])
+    if depth > 1 and setting.mode == "set" and not section:
+        return f"{setting.key} is a new key. Put + in front: +{setting.key}=..."
+    known = [prefix + str(name) for name in section]
+    return unknown("key", prefix + setting.path[depth], known)
+
+
+def _combine(key: str, old: Any, new: Any) -> Any:
+    """`new` in the type of `old`, which is all that is known of a workload's own keys."""
+    if isinstance(old, dict):
+        if not isinstance(new, dict):
+            raise BadKey(key, f"{key} must be a mapping, not '{new}'.")
+        return old | {name: _combine(f"{key}.{name}", old.get(name), new[name]) for name in new}
+    if old is None or new is None or "${" in f"{old}{new}" or not key.startswith("workload."):
+        return new
+    if isinstance(old, list):
+        values = new if isinstance(new, list) else [new]
+        numeric = old and all(isinstance(value, int | float) for value in old)
+        return [_combine(key, old[0], value) for value in values] if numeric else values
+    if isinstance(old, bool):
+        truth = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+        if str(new).lower() not in truth:
+            raise BadKey(key, f"{key} must be true or false, not '{new}'.")
+        return truth[str(new).lower()]
+    if isinstance(old, int | float):
+        return _number(key, new)
+    return new if isinstance(new, list | dict) else str(new)
+
+
+def _number(key: str, value: Any) -> float:
+    if re.fullmatch(r"[-+]?\d{1,30}", str(value)):
+        return int(value)
+    try:
+        return float(str(value))
+    except ValueError:
+        raise BadKey(key, f"{key} must be a number, not '{value}'.") from None

@@ -1,0 +1,170 @@
+"""A config file from any path: the short form that a person types, or a saved config.yaml."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from runner.config.schema import POLICY_KEYS, Config
+from runner.config.settings import GROUPS, Axis, Setting
+from runner.config.sizes import split_sizes
+from runner.config.trust import check_setting, remember_own
+from runner.config.yaml_reader import Section, read_yaml
+from runner.workload import BadInput
+
+FORMAT = 1
+
+
+@dataclass
+class SharedFile:
+    #: A saved config is complete, so nothing in conf/ may show through it.
+    saved: bool = False
+    settings: list[Setting] = field(default_factory=list)
+    axes: list[Axis] = field(default_factory=list)
+    hydra_overrides: list[str] = field(default_factory=list)
+
+
+def read_shared_file(path: Path, trusted: bool) -> SharedFile:
+    document = read_yaml(path)
+    reader = _Reader(path, trusted)
+    shared = SharedFile(saved="format" in document)
+    for key, value, where in reader.entries(document):
+        if key == "format":
+            _check_format(value, where)
+        elif key == "sweep":
+            shared.axes = reader.axes(value, where)
+        elif key == "defaults":
+            shared.settings += reader.defaults(value, where)
+        elif not key.startswith("x-"):  # As in Compose files, these only hold anchors.
+            shared.settings += reader.settings(key, value, where)
+    _check_no_repeats([*shared.settings, *(axis.steps[0][1][0] for axis in shared.axes)])
+    for setting in [s for s in shared.settings if re.match(r"hydra[./]", s.key)]:
+        shared.settings.remove(setting)
+        prefix = "++" if setting.path[0] == "hydra" else ""
+        shared.hydra_overrides.append(f"{prefix}{setting.key}={json.dumps(setting.value)}")
+    return shared
+
+
+def saved_text(config: Config) -> str:
+    """The contents of a job's config.yaml."""
+    tree = asdict(config)
+    del tree["out"], tree["sweep"]
+    used = ("policy", *POLICY_KEYS[config.iterations.policy])
+    tree["iterations"] = {name: tree["iterations"][name] for name in used}
+    saved = {"format": FORMAT, **_escape(tree)}
+    text = yaml.dump(saved, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+    remember_own(text, saved)
+    return text
+
+
+class _Dumper(yaml.SafeDumper):
+    def represent_text(self, text: str) -> yaml.ScalarNode:
+        # PyYAML leaves 1e3 and 0512 bare, which our reader would take for numbers.
+        numeric = re.fullmatch(r"[-+.\d_eE]+|true|false|null", text, re.IGNORECASE)
+        return self.represent_scalar("tag:yaml.org,2002:str", text, "'" if numeric else None)
+
+
+_Dumper.add_representer(str, _Dumper.represent_text)
+
+
+def _escape(value: Any) -> Any:
+    """Keep resolved text from being interpolated when it is read again."""
+    if isinstance(value, dict):
+        return {name: _escape(child) for name, child in value.items()}
+    if isinstance(value, list):
+        return [_escape(child) for child in value]
+    if isinstance(value, str):
+        return re.sub(r"(\\*)\$\{", lambda match: match[1] * 2 + "\\${", value)
+    return value
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _plain(child) for name, child in value.items()}
+    return [_plain(child) for child in value] if isinstance(value, list) else value
+
+
+def _check_format(version: Any, where: str) -> None:
+    if version != FORMAT:
+        raise BadInput(
+            f"{where}: Saved in format {version}, and this release reads {FORMAT}. Upgrade runner."
+        )
+
+
+def _check_no_repeats(settings: list[Setting]) -> None:
+    seen: dict[tuple[str, ...], Setting] = {}
+    for setting in settings:
+        first = seen.setdefault(setting.path, setting)
+        if first is not setting:
+            raise BadInput(f"{setting.where}: '{setting.key}' is also set at {first.where}.")
+
+
+def sweep_values(key: str, values: Any) -> list[Any]:
+    """The steps of one key under `sweep`: a list, `a, b` or `range(...)`."""
+    steps = split_sizes(values)
+    if not steps or key == "out" or key.startswith("hydra"):
+        raise BadInput(f"'{key}' can't be swept over {values}.")
+    return steps
+
+
+@dataclass
+class _Reader:
+    path: Path
+    trusted: bool
+
+    def entries(self, section: Section) -> Iterator[tuple[str, Any, str]]:
+        for key, value in section.items():
+            yield key, value, f"{self.path}:{section.lines[key]}"
+
+    def settings(self, key: str, value: Any, where: str) -> list[Setting]:
+        settings = list(self.flatten(tuple(key.split(".")), value, where))
+        for setting in settings:
+            check_setting(setting.path, setting.value, setting.where, self.trusted)
+        return settings
+
+    def flatten(self, path: tuple[str, ...], value: Any, where: str) -> Iterator[Setting]:
+        if isinstance(value, Section) and value:
+            for name, child, child_where in self.entries(value):
+                yield from self.flatten((*path, name), child, child_where)
+            return
+        setting = Setting(path, _plain(value), "file", where, self.path.absolute().parent)
+        if len(path) == 1 and value is None:
+            raise BadInput(f"{where}: '{setting.key}' has no value. Give it one, or remove it.")
+        if setting.is_choice and (isinstance(value, list) or "," in str(value)):
+            raise BadInput(
+                f"{where}: '{setting.key}' takes one value. List several under 'sweep:'."
+            )
+        if path == ("iterations", "policy"):  # Picks the option, as `iterations: fixed` does.
+            setting = replace(setting, path=("iterations",))
+        yield setting
+
+    def axes(self, sweep: Any, where: str) -> list[Axis]:
+        if not isinstance(sweep, Section):
+            raise BadInput(f"{where}: 'sweep' must map keys to lists of values.")
+        axes = []
+        for key, values, key_where in self.entries(sweep):
+            try:
+                steps = sweep_values(key, values)
+            except BadInput as error:
+                raise BadInput(f"{key_where}: {error}") from None
+            axes.append(Axis(key, [(_plain(v), self.settings(key, v, key_where)) for v in steps]))
+        return axes
+
+    def defaults(self, entries: Any, where: str) -> Iterator[Setting]:
+        """Group choices written as in a Hydra experiment file."""
+        for entry in entries if isinstance(entries, list) else [entries]:
+            if entry in ("_self_", "config"):
+                continue
+            if not isinstance(entry, Section):
+                raise BadInput(f"{where}: Each entry of 'defaults' must be 'GROUP: OPTION'.")
+            for key, option, entry_where in self.entries(entry):
+                group = re.sub(r"^(override\s+)?/?", "", key)
+                if group not in GROUPS and not group.startswith("hydra/"):
+                    raise BadInput(f"{entry_where}: '{group}' is not one of {', '.join(GROUPS)}.")
+                yield from self.settings(group, option, entry_where)

@@ -1,0 +1,1 @@
+"""One job: workers, time-outs, restarts and the GPU lock. Only workers load torch."""

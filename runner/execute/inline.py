@@ -1,0 +1,55 @@
+"""Times one function in the caller's own process."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import nullcontext
+from functools import cache as remember
+from typing import Any
+
+import torch
+import yaml
+
+from runner.config.catalog import CONF
+from runner.config.schema import CACHE_MODES, POLICY_KEYS, TIMERS, IterationsConfig
+from runner.config.validate import check_device, choose
+from runner.execute.lock import gpu_lock
+from runner.measure.device import check_timer, gpu_uuid, resolve_device
+from runner.measure.subject import Subject
+from runner.measure.tensors import tensors_in
+from runner.measure.timing import Measurement, Method, time_rivals
+
+
+def measure_inline(
+    function: Callable[..., Any],
+    inputs: tuple[Any, ...],
+    timer: str,
+    cache: str,
+    iterations: str,
+    device_name: str | None,
+    say: Callable[[str], None],
+) -> Measurement:
+    policy = _policy(choose("iterations", iterations, POLICY_KEYS))
+    method = Method(choose("timer", timer, TIMERS), choose("cache", cache, CACHE_MODES), policy)
+    device = resolve_device(check_device(str(device_name))) if device_name else _device_of(inputs)
+    check_timer(method.timer, device)
+    current = torch.cuda.device(device) if device.type == "cuda" else nullcontext()
+    with current, gpu_lock(gpu_uuid(device), say):
+        subject = Subject(lambda: function(*inputs), device)
+        subject.observe()
+        (measurement,) = time_rivals([subject], method)
+    measurement.metrics["first_call_s"] = subject.observations[0].wall_s
+    return measurement
+
+
+@remember
+def _policy(name: str) -> IterationsConfig:
+    preset = yaml.safe_load((CONF / "iterations" / f"{name}.yaml").read_bytes())
+    return IterationsConfig(**preset.get("iterations", preset))
+
+
+def _device_of(inputs: tuple[Any, ...]) -> torch.device:
+    devices = [tensor.device for tensor in tensors_in(inputs)]
+    if not devices and torch.cuda.is_initialized():
+        return torch.device("cuda", torch.cuda.current_device())
+    return next((device for device in devices if device.type == "cuda"), torch.device("cpu"))

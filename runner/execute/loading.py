@@ -1,0 +1,104 @@
+"""Instantiates a job's workload and lists its cases. Runs in a worker."""
+
+from __future__ import annotations
+
+import inspect
+import time
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from runner.config.errors import unknown
+from runner.config.schema import Config
+from runner.config.sizes import format_shape
+from runner.execute.source import fingerprint, load_object
+from runner.measure.device import check_timer, resolve_device
+from runner.measure.environment import describe_git, describe_hardware, describe_software
+from runner.store.records import PlannedCase
+from runner.workload import BadInput, Call, Case, Implementation, Problem, Sizes, Workload
+
+
+class _Function(Implementation):
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+
+    def bind(self, problem: Problem, case: Case) -> Call:
+        function, inputs = self.function, case.inputs
+        return Call(lambda: function(*inputs))
+
+
+@dataclass
+class LoadedWorkload:
+    workload: Workload
+    impls: dict[str, Implementation]
+    problems: list[Problem]
+    #: One for each problem.
+    cases: list[PlannedCase]
+    source_files: list[Path]
+
+    def environment(self) -> dict[str, Any]:
+        device, files = self.workload.device, self.source_files
+        return {
+            "created": time.strftime("%Y-%m-%dT%H:%M:%S%z"),
+            "hardware": describe_hardware(device),
+            "software": describe_software(device),
+            "source": fingerprint(files) | (describe_git(files[0]) if files else {}),
+        }
+
+
+def load_workload(config: Config) -> LoadedWorkload:
+    device = resolve_device(config.device)
+    check_timer(config.timer, device)
+    workload_class, file = load_object(config.workload["_target_"])
+    workload = _construct(workload_class, config)
+    workload.device, workload.precision, workload.seed = device, config.precision, config.seed
+
+    given, files = dict(workload.implementations()), [file]
+    own_names = list(given)
+    for name, reference in config.workload["impls"].items():
+        if name in given:
+            raise BadInput(f"The workload already has an implementation '{name}'. Rename yours.")
+        given[str(name)], file = load_object(reference)
+        files.append(file)
+    if not given:
+        raise BadInput("The workload has no implementations. Add +workload.impls.NAME=module:fn.")
+    for name in config.workload["expect"].keys() - given.keys():
+        raise BadInput(f"workload.expect: {unknown('implementation', name, given)}")
+
+    problems = list(workload.problems(Sizes(config.shapes_on(device.type), config.sizes.params)))
+    if not problems:
+        raise BadInput(f"These sizes give {config.workload['name']} no cases. Try sizes=512.")
+    user_names = [name for name in given if name not in own_names]
+    cases = [
+        PlannedCase(
+            problem.precision,
+            format_shape(problem.shape),
+            problem.name,
+            list(given) if problem.impls is None else [*problem.impls, *user_names],
+        )
+        for problem in problems
+    ]
+    for key, count in Counter(case.key("", 0) for case in cases).items():
+        if count > 1:
+            raise BadInput(f"The workload lists the case {key.size} {key.case} {count} times.")
+    impls = {
+        name: impl if isinstance(impl, Implementation) else _Function(impl)
+        for name, impl in given.items()
+    }
+    return LoadedWorkload(workload, impls, problems, cases, [file for file in files if file])
+
+
+def _construct(workload_class: Any, config: Config) -> Workload:
+    if not (isinstance(workload_class, type) and issubclass(workload_class, Workload)):
+        raise BadInput(f"{config.workload['_target_']} must be a subclass of runner.Workload.")
+    options, signature = config.workload_options, inspect.signature(workload_class)
+    try:
+        signature.bind(**options)
+    except TypeError as error:
+        known = [f"workload.{name}" for name in [*signature.parameters, "impls", "expect"]]
+        for name in options.keys() - signature.parameters.keys():
+            raise BadInput(unknown("key", f"workload.{name}", known)) from None
+        raise BadInput(f"{config.workload['name']}: {error}. Set it under workload.") from None
+    return workload_class(**options)

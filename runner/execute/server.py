@@ -1,0 +1,103 @@
+"""The fork server: loads torch once, and forks a worker for each request.
+
+It never touches the GPU, since a CUDA context doesn't survive a fork. multiprocessing's fork
+server would import the user's main script again, and leaves workers behind when it is killed.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import faulthandler
+import gc
+import json
+import logging
+import os
+import select
+import signal
+import socket
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NoReturn
+
+_PR_SET_PDEATHSIG = 1
+
+
+def main() -> NoReturn:
+    _signal_when_parent_dies(signal.SIGTERM)
+    channel = socket.socket(fileno=int(sys.argv[1]))
+    channel.set_inheritable(False)
+    from runner.execute.worker import work
+
+    gc.freeze()  # A worker's collections then skip torch's objects, and copy none of their pages.
+    for line in channel.makefile("rb"):
+        request = json.loads(line)
+        pid = os.fork()
+        if pid == 0:
+            _become_worker(channel, request, work)
+        # The newline ends any message that the worker died in the middle of.
+        channel.sendall(f"\n{json.dumps({'exit': _watch(pid, channel)})}\n".encode())
+    os._exit(0)
+
+
+def _watch(pid: int, channel: socket.socket) -> int:
+    """Wait for the worker's exit code. The supervisor's death kills it."""
+
+    def kill_worker_and_children() -> None:
+        for kill in (os.killpg, os.kill):
+            with suppress(ProcessLookupError, PermissionError):
+                kill(pid, signal.SIGKILL)
+
+    def shut_down(*_: object) -> NoReturn:
+        kill_worker_and_children()
+        os.waitpid(pid, 0)
+        os._exit(1)
+
+    signal.signal(signal.SIGTERM, shut_down)
+    # WNOWAIT keeps the process ID taken, so that the kill below can't hit a stranger.
+    while not os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+        if select.select([channel], [], [], 0.01)[0]:
+            shut_down()
+    kill_worker_and_children()
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+
+
+def _become_worker(
+    channel: socket.socket, request: dict[str, Any], work: Callable[..., None]
+) -> NoReturn:
+    def send(message: dict[str, Any]) -> None:
+        channel.sendall(json.dumps(message, default=_plain).encode() + b"\n")
+
+    code = 1
+    try:
+        os.setpgid(0, 0)
+        _signal_when_parent_dies(signal.SIGKILL)
+        with suppress(OSError):  # If memory runs out, the worker is the one to go.
+            Path("/proc/self/oom_score_adj").write_text("1000")
+        log = os.open(request["log"], os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
+        os.dup2(log, 1)
+        os.dup2(log, 2)
+        faulthandler.enable()
+        faulthandler.register(signal.SIGUSR1)
+        logging.basicConfig(level=logging.INFO, format="%(name)s %(levelname)s: %(message)s")
+        send({"pid": os.getpid()})
+        work(request, send)
+        code = 0
+    finally:
+        os._exit(code)
+
+
+def _plain(value: Any) -> Any:
+    """A workload's metrics may be NumPy or torch scalars."""
+    return value.item() if hasattr(value, "item") else str(value)
+
+
+def _signal_when_parent_dies(number: int) -> None:
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, number)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,185 @@
+"""What a forked worker does: survey jobs, check the timers, or measure a job's missing rows."""
+
+from __future__ import annotations
+
+import gc
+import resource
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import psutil
+import torch
+
+from runner.config.errors import first_line
+from runner.config.schema import Config
+from runner.execute.contest import Contest, DeviceLost, Entrant, classify, record_stages
+from runner.execute.loading import load_workload
+from runner.execute.lock import gpu_lock
+from runner.execute.position import ALL, Position
+from runner.measure import memory
+from runner.measure.device import device_name, gpu_uuid, resolve_device
+from runner.measure.selfcheck import check_timers
+from runner.measure.stages import Stages
+from runner.measure.switches import Switches
+from runner.store.records import Row, RowKey
+from runner.workload import BadInput, Implementation, Skip
+
+Send = Callable[[dict[str, Any]], None]
+
+
+def work(request: dict[str, Any], send: Send) -> None:
+    try:
+        if request["task"] == "survey":
+            for tree in request["configs"]:
+                loaded = load_workload(Config.from_dict(tree))
+                cases = [asdict(case) for case in loaded.cases]
+                send({"cases": cases, "environment": loaded.environment()})
+        elif request["task"] == "selfcheck":
+            device = resolve_device(request["device"])
+            if device.type == "cuda":
+                torch.cuda.set_device(device)
+            with gpu_lock(gpu_uuid(device), lambda text: send({"say": text})):
+                send({"device_name": device_name(device), "timers": check_timers(device)})
+        else:
+            _Session(request, send).run()
+    except (BadInput, Skip) as error:
+        send({"failure": str(error), "status": "error"})
+    except DeviceLost as error:
+        send({"failure": str(error), "status": "crashed"})
+    except (Exception, SystemExit) as error:
+        traceback.print_exc()
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        cause = f"{type(error).__name__}: {first_line(error)} ({place.filename}:{place.lineno})"
+        send({"failure": cause, "status": "error"})
+
+
+@dataclass
+class _Load:
+    """The outcome of one implementation's `load`."""
+
+    failure: tuple[str, str] | None = None
+    held_bytes: int = 0
+    stages_s: dict[str, list[float]] = field(default_factory=dict)
+
+
+class _Session:
+    def __init__(self, request: dict[str, Any], send: Send) -> None:
+        self.send = send
+        self.config = Config.from_dict(request["config"])
+        self.job = Path(request["job"])
+        self.repeat = request["repeat"]
+        self.missing = {RowKey(*key) for key in request["missing"]}
+        self.position = Position(Path(request["position"]))
+        self.loaded = load_workload(self.config)
+        self.device = self.loaded.workload.device
+        self.loads: dict[str, _Load] = {}
+        if [asdict(case) for case in self.loaded.cases] != request["cases"]:
+            raise BadInput("The workload's cases are no longer the ones that the job planned.")
+
+    def run(self) -> None:
+        if self.device.type == "cuda":
+            torch.cuda.set_device(self.device)
+        else:
+            _limit_memory()
+        names = list(self.loaded.impls)
+        for group in [names] if self.loaded.workload.together else [[name] for name in names]:
+            # Switches that `load` sets must last until `close`.
+            with Switches():
+                for index, case in enumerate(self.loaded.cases):
+                    wanted = [name for name in case.impls if name in group]
+                    if wanted := [n for n in wanted if case.key(n, self.repeat) in self.missing]:
+                        self.run_case(index, wanted)
+                self.close_loaded()
+
+    def run_case(self, index: int, names: list[str]) -> None:
+        planned, problem = self.loaded.cases[index], self.loaded.problems[index]
+        self.send({"started": index, "impls": names})
+        print(f"--- {planned.precision} {planned.size} {planned.case}: {', '.join(names)}")
+        entrants = [self.enter(index, name) for name in names]
+        announce_case = partial(self.position.set, index, ALL)
+        if not self.loaded.workload.together:
+            announce_case = entrants[0].announce
+        if any(entrant.row.status == "ok" for entrant in entrants):
+            announce_case()
+            try:
+                with Switches():
+                    torch.manual_seed(self.config.seed)
+                    contest = Contest(self.config, self.job, self.device, problem)
+                    contest.run(self.loaded.workload.case(problem), entrants, announce_case)
+            except DeviceLost:
+                raise
+            except (Exception, SystemExit) as error:
+                status, reason = classify(error, self.device)
+                for row in (entrant.row for entrant in entrants if entrant.row.status == "ok"):
+                    row.status, row.reason = status, reason
+        self.send({"rows": [asdict(entrant.row) for entrant in entrants]})
+        contest = entrants = announce_case = None  # type: ignore[assignment]
+        self.release_memory()
+
+    def enter(self, index: int, name: str) -> Entrant:
+        planned = self.loaded.cases[index]
+        row = Row(
+            workload=self.config.workload["name"],
+            device=str(self.device),
+            device_name=device_name(self.device),
+            baseline=planned.impls[0],
+            status="ok",
+            **planned.key(name, self.repeat)._asdict(),
+        )
+        announce = partial(self.position.set, index, planned.impls.index(name))
+        announce()
+        load = self.loads[name] = self.loads.get(name) or self.load(name)
+        if load.failure:
+            row.status, row.reason = load.failure
+        record_stages(row, load.stages_s)
+        return Entrant(self.loaded.impls[name], row, announce, Stages(self.device), load.held_bytes)
+
+    def load(self, name: str) -> _Load:
+        impl, stages = self.loaded.impls[name], Stages(self.device)
+        if type(impl).load is Implementation.load:
+            return _Load()
+        stages.activate()
+        before = memory.in_use(self.device)
+        try:
+            torch.manual_seed(self.config.seed)
+            with stages.record("load"):
+                impl.load()
+        except (Exception, SystemExit) as error:
+            return _Load(failure=classify(error, self.device))
+        return _Load(held_bytes=memory.in_use(self.device) - before, stages_s=stages.take())
+
+    def close_loaded(self) -> None:
+        while self.loads:
+            name, _ = self.loads.popitem()
+            try:
+                self.loaded.impls[name].close()
+            except Exception as error:
+                classify(error, self.device)
+        self.release_memory()
+
+    def release_memory(self) -> None:
+        gc.collect()
+        if self.device.type == "cuda":
+            torch.cuda.empty_cache()
+
+
+def _limit_memory() -> None:
+    """Make an allocation that can't fit fail at once, instead of swapping the machine to death."""
+    free = psutil.virtual_memory().available
+    for limit_file, used_file in (
+        ("memory.max", "memory.stat"),
+        ("memory/memory.limit_in_bytes", "memory/memory.stat"),
+    ):
+        with suppress(OSError, ValueError):
+            limit = int(Path("/sys/fs/cgroup", limit_file).read_text())
+            stats = dict(map(str.split, Path("/sys/fs/cgroup", used_file).read_text().splitlines()))
+            free = min(free, limit - int(stats.get("anon") or stats.get("total_rss") or 0))
+    with suppress(OSError, ValueError, AttributeError):
+        mapped = psutil.Process().memory_info().data
+        _, hard = resource.getrlimit(resource.RLIMIT_DATA)
+        resource.setrlimit(resource.RLIMIT_DATA, (mapped + int(0.9 * free), hard))

@@ -1,0 +1,1 @@
+"""Timers, cache control, sampling, telemetry, checks and kernel evidence."""

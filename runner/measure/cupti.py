@@ -1,0 +1,74 @@
+"""What the GPU ran and when, from CUPTI through torch's profiler."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch.autograd import DeviceType
+
+from runner.measure.spin import GATE, MARK
+
+
+class Activity(NamedTuple):
+    """One kernel, copy or fill on the device."""
+
+    #: Rises with each launch on the host, whichever stream it goes to.
+    launch: int
+    start_ns: int
+    end_ns: int
+    name: str
+
+
+class Bracket(NamedTuple):
+    """What was launched between a gate and the next mark."""
+
+    gate: Activity
+    work: list[Activity]
+
+
+def profiler(device: torch.device, host_ops: bool = False) -> Any:
+    # This class, unlike torch.profiler's, builds no Python event tree unless it is asked to.
+    on_gpu = device.type == "cuda"
+    return torch.autograd.profiler.profile(
+        use_device="cuda" if on_gpu else None, use_cpu=host_ops or not on_gpu, use_kineto=True
+    )
+
+
+def activities(profile: Any) -> list[Activity]:
+    """The device's work in launch order."""
+    found = []
+    for event in profile.kineto_results.events():
+        if event.device_type() == DeviceType.CUDA and not event.is_user_annotation():
+            start = event.start_ns()
+            end = start + event.duration_ns()
+            found.append(Activity(event.correlation_id(), start, end, event.name()))
+    return sorted(found)
+
+
+def brackets(launched: Iterable[Activity]) -> list[Bracket]:
+    closed, current = [], None
+    for activity in launched:
+        if activity.name == GATE:
+            current = Bracket(activity, [])
+        elif current and activity.name == MARK:
+            closed.append(current)
+            current = None
+        elif current:
+            current.work.append(activity)
+    return closed
+
+
+def span_s(work: Sequence[Activity]) -> float:
+    """From the first start to the last end."""
+    return (max(item.end_ns for item in work) - min(item.start_ns for item in work)) / 1e9
+
+
+def busy_s(work: Sequence[Activity]) -> float:
+    """The time in which anything ran."""
+    total = reached = 0
+    for item in sorted(work, key=lambda item: item.start_ns):
+        total += max(item.end_ns - max(item.start_ns, reached), 0)
+        reached = max(reached, item.end_ns)
+    return total / 1e9

@@ -1,0 +1,85 @@
+"""The hardware and software behind a job. Only named facts are recorded, so no secret can be."""
+
+from __future__ import annotations
+
+import os
+import platform
+import subprocess
+from contextlib import suppress
+from functools import cache
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from runner.measure.device import cpu_name, device_name, gpu_uuid
+from runner.measure.nvml import sensors_of
+
+_LIBRARIES = (
+    *("runner", "triton", "hydra-core", "numpy", "nvidia-ml-py"),
+    *("nvidia-cublas", "nvidia-cublas-cu12", "nvidia-cudnn-cu13", "nvidia-cudnn-cu12"),
+    *("tensorrt", "tensorrt-lean", "tensorrt-rtx", "tensorrt-rtx-cu13"),
+    *("diffusers", "transformers", "torchao", "comfy-kitchen"),
+)
+
+
+@cache
+def describe_hardware(device: torch.device) -> dict[str, Any]:
+    hardware: dict[str, Any] = {
+        "device": str(device),
+        "device_name": device_name(device),
+        "cpu": cpu_name(),
+        "cpu_count": os.cpu_count(),
+        "threads": torch.get_num_threads(),
+        "gpu_count": torch.cuda.device_count(),
+    }
+    if device.type == "cuda":
+        card = torch.cuda.get_device_properties(device)
+        sensors = sensors_of(gpu_uuid(device))
+        hardware |= {
+            "uuid": gpu_uuid(device),
+            "capability": f"{card.major}.{card.minor}",
+            "sm_count": card.multi_processor_count,
+            "memory_bytes": card.total_memory,
+            "l2_bytes": card.L2_cache_size,
+            "power_limit_w": sensors and sensors.power_limit_w(),
+            "top_clock_mhz": sensors and sensors.top_clock_mhz(),
+        }
+    return hardware
+
+
+@cache
+def describe_software(device: torch.device) -> dict[str, Any]:
+    sensors = sensors_of(gpu_uuid(device))
+    software = {
+        "system": platform.platform(),
+        "python": platform.python_version(),
+        "torch": str(torch.__version__),
+        "cuda": torch.version.cuda,
+        "driver": sensors and sensors.driver(),
+    }
+    for name in _LIBRARIES:
+        with suppress(metadata.PackageNotFoundError):
+            software[name] = metadata.version(name)
+    return software
+
+
+@cache
+def describe_git(source: Path) -> dict[str, Any]:
+    """The state of the repository that tracks `source`. Blank if none does."""
+
+    def git(*arguments: str) -> str:
+        command = ["git", "--no-optional-locks", "-c", "core.fsmonitor=", *arguments]
+        return subprocess.check_output(
+            command, cwd=source.parent, text=True, stderr=subprocess.DEVNULL, timeout=10
+        ).strip()
+
+    try:
+        if "site-packages" not in source.parts:
+            changes = git("status", "--porcelain", "--untracked-files=no")
+            untracked = not git("ls-files", "--", source.name)
+            return {"git_commit": git("rev-parse", "HEAD"), "git_dirty": bool(changes) or untracked}
+    except (OSError, subprocess.SubprocessError):
+        pass
+    return {"git_commit": None, "git_dirty": None}

@@ -1,0 +1,68 @@
+"""Which kernels a call launched, and whether they are the ones expected."""
+
+from __future__ import annotations
+
+import re
+import tempfile
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import torch
+
+from runner.measure import cupti
+from runner.measure.device import synchronize
+from runner.measure.spin import GATE, MARK, spin
+
+Probe = Callable[[], AbstractContextManager[None]]
+
+
+@dataclass
+class Evidence:
+    #: Launches by name. On a CPU these are torch's operators. None if CUPTI recorded nothing.
+    kernels: dict[str, int] | None = None
+    trace: bytes = field(default=b"", repr=False)
+
+
+def gather(untimed_pass: Callable[[Probe], None], device: torch.device, trace: bool) -> Evidence:
+    evidence = Evidence()
+    on_gpu = device.type == "cuda"
+
+    @contextmanager
+    def probe() -> Iterator[None]:
+        synchronize(device)
+        with cupti.profiler(device, host_ops=trace) as profile:
+            if on_gpu:
+                spin(GATE, 0, device)
+            yield
+            if on_gpu:
+                spin(MARK, 0, device)
+        if not on_gpu:
+            evidence.kernels = dict(Counter(e.name() for e in profile.kineto_results.events()))
+        elif found := cupti.brackets(cupti.activities(profile)):
+            evidence.kernels = dict(Counter(activity.name for activity in found[0].work))
+        if trace:
+            with tempfile.TemporaryDirectory() as folder:
+                profile.export_chrome_trace(str(Path(folder, "trace.json")))
+                evidence.trace = Path(folder, "trace.json").read_bytes()
+
+    for _ in range(2):  # A process's first profile can come back empty.
+        untimed_pass(probe)
+        if evidence.kernels is not None:
+            break
+    return evidence
+
+
+def unmet(expected: Mapping[str, int | str], kernels: Mapping[str, int] | None) -> str:
+    """Why the launches don't meet the expectations. Empty if they do."""
+    if expected and kernels is None:
+        return "Kernels are expected, but CUPTI recorded none, so nothing shows that they ran."
+    failures = []
+    for pattern, wanted in expected.items():
+        found = sum(count for name, count in (kernels or {}).items() if re.search(pattern, name))
+        count = int(str(wanted).removeprefix(">="))
+        if found < count or (found > count and not str(wanted).startswith(">=")):
+            failures.append(f"'{pattern}' launched {found} times, not {wanted}.")
+    return " ".join(failures)

@@ -1,0 +1,35 @@
+"""Warnings about a row's samples. Each reads "name: the number that caused it"."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from statistics import median
+
+from runner.measure.sampling import DRIFT
+from runner.statistics import drift, log_half_width, median_interval, percentile
+
+_FEW_SAMPLES = 9
+_NOISY_INTERVAL = 0.02
+_NOISY_SPREAD = 0.15
+
+
+def sample_flags(samples: Sequence[float], host_s: float | None) -> list[str]:
+    """`host_s` is the host's cost per call, given where the samples are device time."""
+    flags = []
+    middle, ordered = median(samples), sorted(samples)
+    width = log_half_width(*median_interval(samples))
+    spread = (percentile(ordered, 0.75) - percentile(ordered, 0.25)) / middle
+    if len(samples) < _FEW_SAMPLES:
+        flags.append(f"few-samples: {len(samples)}, too few for a 95% interval")
+    elif width > _NOISY_INTERVAL:
+        flags.append(f"noisy: the median is known to ±{width:.1%}")
+    elif spread > _NOISY_SPREAD:
+        flags.append(f"noisy: the middle half of the samples spans {spread:.0%} of the median")
+    if abs(change := drift(samples)) > DRIFT:
+        flags.append(f"drifting: the later samples differ by {change:+.1%} from the earlier")
+    if host_s is not None and host_s > middle:
+        flags.append(
+            f"launch-bound: a call costs the host {host_s * 1e6:.1f} µs "
+            f"and the GPU {middle * 1e6:.1f} µs"
+        )
+    return flags

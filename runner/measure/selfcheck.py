@@ -1,0 +1,46 @@
+"""Times work of known length with each timer."""
+
+from __future__ import annotations
+
+from functools import partial
+from time import perf_counter
+from typing import Any
+
+import torch
+
+from runner.config.schema import IterationsConfig
+from runner.measure.spin import RULER, spin
+from runner.measure.subject import Subject
+from runner.measure.timers import TIMERS, TimerUnavailable
+from runner.measure.timing import Method, time_rivals
+
+LENGTHS_S = (0.0, 2e-6, 10e-6, 100e-6, 1e-3)
+
+
+def _spin_on_host(seconds: float) -> None:
+    end = perf_counter() + seconds
+    while perf_counter() < end:
+        pass
+
+
+def check_timers(device: torch.device) -> list[dict[str, Any]]:
+    """For each timer, its reading of each length or why it doesn't work."""
+    on_gpu = device.type == "cuda"
+    ruler = partial(spin, RULER, device=device) if on_gpu else _spin_on_host
+    results: list[dict[str, Any]] = []
+    for timer in TIMERS:
+        if not on_gpu and timer != "wall":
+            results.append({"timer": timer, "reason": "needs a GPU"})
+            continue
+        subjects = [Subject(partial(ruler, length), device) for length in LENGTHS_S]
+        for subject in subjects:
+            subject.observe()
+        method = Method(timer, "warm", IterationsConfig("fixed", count=30, warmup=5))
+        try:
+            readings = [measured.median_s for measured in time_rivals(subjects, method)]
+            results.append(
+                {"timer": timer, "readings": list(zip(LENGTHS_S, readings, strict=True))}
+            )
+        except TimerUnavailable as error:
+            results.append({"timer": timer, "reason": str(error)})
+    return results

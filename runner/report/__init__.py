@@ -1,0 +1,1 @@
+"""Run directories to a DataFrame, tables, HTML and comparisons. Nothing here loads torch."""

@@ -1,0 +1,173 @@
+"""Matches the rows of two runs, and gives each pair a verdict."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections import Counter
+from dataclasses import dataclass
+from statistics import geometric_mean
+from typing import Any
+
+import pandas as pd
+
+from runner.report import units
+from runner.report.frame import varying, width_of
+from runner.report.sheet import Column, Sheet
+from runner.report.tables import key_columns
+
+DEFAULT_THRESHOLD = 0.03
+#: How far two processes' medians are assumed to differ when there are no repeats to show it.
+NOISE_FLOOR = {"cuda": 0.02, "cpu": 0.10}
+
+_IDENTITY = ("workload", "precision", "case", "size", "impl")
+_CONDITIONS = ("timer", "cache", "regime", "device_name", "emulated")
+
+
+@dataclass
+class Comparison:
+    #: A row per pair: the identity, old_s, new_s, ratio (new over old), low, high and verdict.
+    pairs: pd.DataFrame
+    keys: list[str]
+    unmatched: list[str]
+    warnings: list[str]
+    threshold: float
+    floors: set[float]
+
+    @property
+    def regressed(self) -> bool:
+        return bool(self.pairs["verdict"].isin(["slower", "broken"]).any())
+
+    @property
+    def geomean(self) -> float | None:
+        ratios = self.pairs["ratio"].dropna()
+        return geometric_mean(ratios) if len(ratios) else None
+
+
+def verdict_of(ratio: float, width: float, threshold: float) -> str:
+    """A change must be past the threshold, and its interval must leave out 1."""
+    change = abs(math.log(ratio))
+    if change > math.log1p(threshold):
+        return "unclear" if change <= width else "slower" if ratio > 1 else "faster"
+    return "same" if width <= math.log1p(threshold) else "unclear"
+
+
+def compare(old: pd.DataFrame, new: pd.DataFrame, threshold: float) -> Comparison:
+    both_swept = [key for key in old.attrs["swept"] if key in new.attrs["swept"]]
+    swept = [key for key in both_swept if key not in _IDENTITY and key != "sizes"]
+    keys = [*swept, *_IDENTITY]
+    old_rows, new_rows = _by_identity(old, swept), _by_identity(new, swept)
+    pairs, warnings, floors = [], {}, set()
+    for identity, before in old_rows.items():
+        if (after := new_rows.get(identity)) is None:
+            continue
+        pair = dict(zip(keys, identity, strict=False))
+        pair |= {"old_s": before["median_s"], "new_s": after["median_s"]}
+        pair |= {"old_status": before["status"], "new_status": after["status"]}
+        if before["status"] == after["status"] == "ok":
+            floor = _noise_floor(before, after)
+            floors |= {floor} - {0.0}
+            pair |= _judge(before, after, floor, threshold)
+            for name in _CONDITIONS:
+                if before[name] != after[name]:
+                    warnings[f"{name} differs: {before[name]} before, {after[name]} now."] = None
+        elif "ok" in (before["status"], after["status"]):
+            pair["verdict"] = "broken" if before["status"] == "ok" else "fixed"
+        else:
+            pair["verdict"] = "unmeasured"
+        pairs.append(pair)
+    unmatched = [
+        f"Only in {side}: {' '.join(units.label(part) for part in identity[:-1] if part != '')}"
+        for side, rows, others in (("OLD", old_rows, new_rows), ("NEW", new_rows, old_rows))
+        for identity in rows
+        if identity not in others
+    ]
+    measures = ["old_status", "new_status", "old_s", "new_s", "ratio", "low", "high", "verdict"]
+    frame = pd.DataFrame(pairs, columns=[*keys, *measures])
+    return Comparison(frame, keys, unmatched, list(warnings), threshold, floors)
+
+
+def _by_identity(frame: pd.DataFrame, swept: list[str]) -> dict[tuple[Any, ...], Any]:
+    """Rows that nothing else tells apart are matched in order."""
+    seen: Counter[tuple[Any, ...]] = Counter()
+    rows = {}
+    for row in frame.to_dict("records"):
+        asked = json.loads(row["swept"] or "{}")
+        identity = (*(asked.get(key, "") for key in swept), *(row[name] for name in _IDENTITY))
+        rows[(*identity, seen[identity])] = row
+        seen[identity] += 1
+    return rows
+
+
+def _noise_floor(before: Any, after: Any) -> float:
+    if min(before["repeats"], after["repeats"]) > 1:
+        return 0.0
+    return NOISE_FLOOR["cpu" if "cpu" in (before["device"], after["device"]) else "cuda"]
+
+
+def _judge(before: Any, after: Any, floor: float, threshold: float) -> dict[str, Any]:
+    ratio = after["median_s"] / before["median_s"]
+    width = math.hypot(width_of(before), width_of(after), math.log1p(floor))
+    return {
+        "ratio": ratio,
+        "low": ratio * math.exp(-width),
+        "high": ratio * math.exp(width),
+        "verdict": verdict_of(ratio, width, threshold),
+    }
+
+
+def comparison_sheet(comparison: Comparison) -> Sheet:
+    pairs = comparison.pairs
+    rows = pairs.to_dict("records")
+
+    def times(side: str) -> list[str]:
+        ok = (row[f"{side}_status"] == "ok" for row in rows)
+        return [
+            units.seconds(row[f"{side}_s"]) if measured else row[f"{side}_status"]
+            for row, measured in zip(rows, ok, strict=True)
+        ]
+
+    def ratios(form: str) -> list[str]:
+        return [
+            units.BLANK if units.is_blank(row["ratio"]) else form.format_map(row) for row in rows
+        ]
+
+    values = [
+        Column("old", times("old")),
+        Column("new", times("new")),
+        Column("new/old", ratios("{ratio:.3f}")),
+        Column("95% interval", ratios("{low:.3f} to {high:.3f}")),
+        Column("verdict", list(pairs["verdict"]), numeric=False),
+    ]
+    counts = ", ".join(f"{count} {name}" for name, count in Counter(pairs["verdict"]).items())
+    title = counts or "No rows match"
+    if comparison.geomean:
+        title += f" · geomean of new/old time {comparison.geomean:.3f}"
+    method = f"Threshold {comparison.threshold * 100:g}%."
+    if comparison.floors:
+        floors = " or ".join(f"{floor:.0%}" for floor in sorted(comparison.floors))
+        method += f" Intervals include a noise floor of {floors}; repeats=N measures the noise."
+    warnings = [f"Warning: {warning}" for warning in comparison.warnings]
+    keys = dict.fromkeys([*varying(pairs, comparison.keys[:-2]), "size", "impl"])
+    notes = [method, *warnings, *comparison.unmatched]
+    return Sheet(title, key_columns(pairs, list(keys)), values, notes)
+
+
+def environment_changes(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
+    """What differs in hardware, software and source."""
+    changes = []
+    for part in ("hardware", "software", "source"):
+        before, after = _facts(old.get(part)), _facts(new.get(part))
+        changes += [
+            f"{part}: {name} was {before.get(name)}, is {after.get(name)}"
+            for name in dict.fromkeys([*before, *after])
+            if before.get(name) != after.get(name)
+        ]
+    return changes
+
+
+def _facts(part: Any) -> dict[str, Any]:
+    facts = dict(part) if isinstance(part, dict) else {}
+    facts.pop("hash", None)  # The files' own hashes say more.
+    files = facts.pop("files", {})
+    return facts | files if isinstance(files, dict) else facts

@@ -1,0 +1,40 @@
+"""Results for programs: CSV, TSV and JSON."""
+
+from __future__ import annotations
+
+import json
+import math
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from runner.store.records import SUMMARY
+from runner.store.write import write_atomically
+
+
+def _as_text(value: Any) -> Any:
+    """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
+    is_formula = isinstance(value, str) and value.lstrip(" ").startswith(tuple("=+-@\t\r\n"))
+    return f"'{value}" if is_formula else value
+
+
+def delimited(frame: pd.DataFrame, separator: str = ",") -> str:
+    safe = frame.rename(columns=_as_text)
+    for name in safe.columns:
+        if not pd.api.types.is_numeric_dtype(safe[name]):
+            safe[name] = safe[name].map(_as_text)
+    return safe.to_csv(sep=separator, index=False, lineterminator="\n")
+
+
+def as_json(frame: pd.DataFrame) -> str:
+    # DataFrame.to_json rounds to a number of decimal places, which is too few for nanoseconds.
+    def valid(value: Any) -> Any:
+        return None if isinstance(value, float) and not math.isfinite(value) else value
+
+    rows = [{name: valid(value) for name, value in row.items()} for row in frame.to_dict("records")]
+    return json.dumps(rows, indent=1) + "\n"
+
+
+def write_summary(frame: pd.DataFrame, directory: Path) -> None:
+    write_atomically(directory / SUMMARY, delimited(frame))

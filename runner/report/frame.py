@@ -1,0 +1,198 @@
+"""Run directories to one DataFrame, with a row per case and implementation."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from statistics import median, stdev
+from typing import Any
+
+import pandas as pd
+
+from runner.config.errors import unknown
+from runner.statistics import log_half_width, summarize
+from runner.store.read import StoredJob, Warn, find_jobs, read_job
+from runner.store.records import Row
+from runner.workload import BadInput
+
+COLUMNS = (
+    *("run", "job", "workload", "precision", "device", "size", "impl", "status", "reason"),
+    *("timer", "cache", "samples", "median_s", "mean_s", "min_s", "max_s", "p90_s", "p95_s"),
+    *("p99_s", "ci_low_s", "ci_high_s", "rate", "unit", "speedup", "error", "flags"),
+    *("speedup_low", "speedup_high", "baseline", "rate_p95", "case", "device_name", "regime"),
+    *("stop", "emulated", "repeats", "flops", "bytes", "launches", "kernels", "swept"),
+)
+FLAG_SEPARATOR = " | "
+_NUMERIC = ("rate", "rate_p95", "speedup", "speedup_low", "speedup_high", "error", "flops", "bytes")
+_LONGEST_KERNEL_LIST = 400
+
+
+def read_jobs(paths: Iterable[Path], warn: Warn) -> Iterator[StoredJob]:
+    seen = set()
+    for path in paths:
+        found = False
+        for job in find_jobs(path, warn):
+            found = True
+            if (identity := job.resolve()) not in seen:
+                seen.add(identity)
+                yield read_job(job, warn)
+        if not found:
+            raise BadInput(f"There is no run in {path}. Runs are written under outputs/.")
+
+
+def load_frame(paths: Iterable[Path], warn: Warn) -> pd.DataFrame:
+    return frame_of(read_jobs(paths, warn), warn)
+
+
+def frame_of(jobs: Iterable[StoredJob], warn: Warn) -> pd.DataFrame:
+    """`attrs` holds the swept keys, and how each workload likes its table."""
+    records: list[dict[str, Any]] = []
+    swept: dict[str, None] = {}
+    layouts: dict[str, dict[str, Any]] = {}
+    unfinished = []
+    for job in jobs:
+        try:
+            records += job_records(job)
+        except (TypeError, ValueError, AttributeError, ArithmeticError) as error:
+            warn(f"{job.path} is damaged, and was left out: {error}")
+            continue
+        swept |= dict.fromkeys(job.plan.swept)
+        if job.rows:
+            layouts[job.rows[0].workload] = {"columns": job.plan.columns, "pivot": job.plan.pivot}
+        if job.missing or not job.rows:
+            unfinished.append(job)
+    for run in dict.fromkeys(job.run for job in unfinished):
+        warn(f"{run} is unfinished. Continue it with: python -m runner resume {run}")
+    names = dict.fromkeys([*COLUMNS, *swept, *(name for record in records for name in record)])
+    frame = pd.DataFrame(records, columns=list(names))
+    numeric = [name for name in COLUMNS if name in _NUMERIC or name.endswith("_s")]
+    frame = frame.astype(dict.fromkeys(numeric, float))
+    frame.attrs = {"swept": list(swept), "layouts": layouts, "finished": not unfinished}
+    return frame
+
+
+def group_repeats(job: StoredJob) -> list[list[Row]]:
+    """The rows of each case and implementation, in the order that the job planned them."""
+    groups: dict[tuple[Any, ...], list[Row]] = defaultdict(list)
+    for case in job.plan.cases:
+        groups |= {case.key(impl, 0): [] for impl in case.impls}
+    for row in job.rows:
+        groups[row.key._replace(repeat=0)].append(row)
+    return [rows for rows in groups.values() if rows]
+
+
+def job_records(job: StoredJob) -> list[dict[str, Any]]:
+    swept = {key: _swept_value(value) for key, value in job.plan.swept.items()}
+    common = {"run": job.run.name, "job": job.plan.job, "swept": json.dumps(swept) if swept else ""}
+    # Where a swept key is a column too, such as `timer`, the column says what really ran.
+    records = [swept | _record(rows) | common for rows in group_repeats(job)]
+    by_name = {(r["precision"], r["size"], r["case"], r["impl"]): r for r in records}
+    for record in records:
+        baseline = by_name.get(
+            (record["precision"], record["size"], record["case"], record["baseline"])
+        )
+        if baseline and "median_s" in baseline and "median_s" in record:
+            speedup = record["speedup"] = baseline["median_s"] / record["median_s"]
+            width = 0.0 if record is baseline else math.hypot(width_of(record), width_of(baseline))
+            record["speedup_low"] = speedup * math.exp(-width)
+            record["speedup_high"] = speedup * math.exp(width)
+    return records
+
+
+def width_of(record: Any) -> float:
+    return log_half_width(record["ci_low_s"], record["ci_high_s"])
+
+
+def _swept_value(value: Any) -> Any:
+    return json.dumps(value, separators=(",", ":")) if isinstance(value, list | dict) else value
+
+
+def _record(repeats: Sequence[Row]) -> dict[str, Any]:
+    """One failed repeat fails the row."""
+    row = next((row for row in repeats if row.status != "ok"), repeats[0])
+    flags = {flag.partition(":")[0]: flag for each in reversed(repeats) for flag in each.flags}
+    kernels = ", ".join(f"{count}× {name}" for name, count in row.kernels.items())
+    copied = (
+        *("workload", "precision", "device", "device_name", "size", "case", "impl", "baseline"),
+        *("status", "reason", "timer", "cache", "regime", "stop", "emulated", "error"),
+        *("flops", "bytes"),
+    )
+    record = {name: value for name, value in row.metrics.items() if name not in COLUMNS}
+    record |= {name: getattr(row, name) for name in copied}
+    record |= {
+        "flags": FLAG_SEPARATOR.join(flags.values()),
+        "repeats": len(repeats),
+        "samples": 0,
+        "unit": _unit(row),
+        "launches": sum(row.kernels.values()) or None,
+        "kernels": kernels[:_LONGEST_KERNEL_LIST],
+    }
+    # A failed command must never look fast, so only `ok` rows have times.
+    if row.status == "ok":
+        record |= _times(repeats)
+        if work := (row.flops and row.flops / 1e12) or (row.bytes and row.bytes / 1e9):
+            record |= {"rate": work / record["median_s"], "rate_p95": work / record["p95_s"]}
+    return record
+
+
+def _unit(row: Row) -> str:
+    if row.flops:
+        return "TOPS" if row.precision.startswith("int") else "TFLOPS"
+    return "GB/s" if row.bytes else ""
+
+
+def _times(repeats: Sequence[Row]) -> dict[str, float]:
+    samples = [sample for row in repeats for sample in row.samples_s]
+    if not samples:
+        raise ValueError("an ok row has no samples")
+    times = {"samples": len(samples), **summarize(samples)}
+    if len(repeats) > 1:
+        from scipy.special import stdtrit
+
+        # Samples of one process share its luck, so each process counts as one observation.
+        medians = [median(row.samples_s) for row in repeats]
+        spread = stdev(map(math.log, medians)) / math.sqrt(len(medians))
+        factor = math.exp(float(stdtrit(len(medians) - 1, 0.975)) * spread)
+        middle = median(medians)
+        times |= {"median_s": middle, "ci_low_s": middle / factor, "ci_high_s": middle * factor}
+    return times
+
+
+def require_column(frame: pd.DataFrame, name: str) -> None:
+    if name not in frame.columns:
+        raise BadInput(unknown("column", name, frame.columns))
+
+
+def select(frame: pd.DataFrame, conditions: Sequence[str]) -> pd.DataFrame:
+    """The rows that meet every `COLUMN=A,B` or `COLUMN!=A,B`."""
+    for condition in conditions:
+        name, equals, values = condition.partition("=")
+        if not equals:
+            raise BadInput(f"Can't read the filter '{condition}'. Write COLUMN=VALUE.")
+        column = name.removesuffix("!")
+        require_column(frame, column)
+        texts = frame[column].map(lambda v: f"{v:.15g}" if isinstance(v, float) else str(v))
+        matches = texts.str.lower().isin([values.lower(), *values.lower().split(",")])
+        frame = frame[~matches if name.endswith("!") else matches]
+    return frame
+
+
+def varying(frame: pd.DataFrame, names: Iterable[str]) -> list[str]:
+    """The columns with more than one value. Blanks, as in skipped rows, don't count."""
+    present = (name for name in dict.fromkeys(names) if name in frame.columns)
+    return [name for name in present if len(set(frame[name].dropna()) - {""}) > 1]
+
+
+def identifying_columns(frame: pd.DataFrame) -> list[str]:
+    """The fewest columns that tell the rows apart, ending with size and impl."""
+    swept = [key for key in frame.attrs.get("swept", []) if not key.startswith("sizes")]
+    names = varying(frame, ["workload", "device_name", "precision", *swept, "case"])
+    if frame["case"].astype(bool).any() and "case" not in names:
+        names.append("case")
+    for extra in ("cache", "timer", "regime", "run", "job"):
+        if frame.duplicated([*names, "size", "impl"]).any() and extra not in names:
+            names = [*varying(frame, [extra]), *names]
+    return [*names, "size", "impl"]

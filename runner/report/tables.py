@@ -1,0 +1,170 @@
+"""Lays results out for people: only what varies, in sensible units, with notes below."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from typing import Any
+
+import pandas as pd
+
+from runner.report import units
+from runner.report.frame import (
+    FLAG_SEPARATOR,
+    identifying_columns,
+    require_column,
+    varying,
+    width_of,
+)
+from runner.report.sheet import Column, Sheet
+
+_SETTINGS = {
+    "workload": "{}",
+    "precision": "{}",
+    "device_name": "{}",
+    "timer": "{} timer",
+    "cache": "{} cache",
+    "regime": "{}",
+}
+
+
+def result_sheets(frame: pd.DataFrame) -> list[Sheet]:
+    """One sheet per workload, as their columns have little in common."""
+    sheets = []
+    for workload, rows in frame.groupby("workload", sort=False):
+        layout = frame.attrs.get("layouts", {}).get(workload, {})
+        rows.attrs = frame.attrs
+        extras = [name for name in layout.get("columns", []) if name in rows.columns]
+        if layout.get("pivot"):
+            sheets += [pivot_sheet(rows), *_constants_per_impl(rows, extras)]
+        else:
+            sheets.append(_long_sheet(rows, extras))
+    return sheets
+
+
+def _title(frame: pd.DataFrame) -> str:
+    words = []
+    for name, form in _SETTINGS.items():
+        if len(values := set(frame[name].dropna()) - {""}) == 1:
+            on_cpu = name == "device_name" and set(frame["device"]) == {"cpu"}
+            words.append(("CPU: {}" if on_cpu else form).format(*values))
+    if swept := varying(frame, frame.attrs.get("swept", [])):
+        words.append(f"swept: {', '.join(swept)}")
+    return " · ".join(words)
+
+
+def _column(frame: pd.DataFrame, name: str) -> Column:
+    cells = [units.cell(name, value) for value in frame[name].tolist()]
+    return Column(units.heading(name), cells, pd.api.types.is_numeric_dtype(frame[name]))
+
+
+def key_columns(frame: pd.DataFrame, names: list[str]) -> list[Column]:
+    return [Column(name, list(map(units.label, frame[name])), numeric=False) for name in names]
+
+
+def _long_sheet(frame: pd.DataFrame, extras: list[str]) -> Sheet:
+    keys, rows = identifying_columns(frame), frame.to_dict("records")
+    settings = [name for name in varying(frame, ["timer", "cache", "regime"]) if name not in keys]
+    values = key_columns(frame, ["status", *settings])
+    values += [
+        Column("time", [units.seconds(row["median_s"]) for row in rows]),
+        Column("±", [_uncertainty(row) for row in rows]),
+        _rate_column(frame),
+    ]
+    if (frame["impl"] != frame["baseline"]).any():
+        values.append(Column("speed-up", [_speedup(row) for row in rows]))
+    values += [_column(frame, name) for name in ("error", *extras)]
+    marks, notes = _notes(frame, keys)
+    values.append(Column("notes", marks, numeric=False))
+    filled = [column for column in values if set(column.cells) - {units.BLANK, ""}]
+    return Sheet(_title(frame), key_columns(frame, keys), filled, notes)
+
+
+def _uncertainty(row: Any) -> str:
+    return f"{width_of(row):.1%}" if row["samples"] > 1 else units.BLANK
+
+
+def _rate_column(frame: pd.DataFrame) -> Column:
+    names = set(frame["unit"]) - {""}
+    cells = [
+        units.BLANK
+        if units.is_blank(rate)
+        else units.significant(rate) + (f" {unit:6}" if len(names) > 1 else "")
+        for rate, unit in zip(frame["rate"], frame["unit"], strict=True)
+    ]
+    return Column(next(iter(names)) if len(names) == 1 else "rate", cells)
+
+
+def _speedup(row: Any) -> str:
+    if units.is_blank(row["speedup"]):
+        return units.BLANK
+    if row["impl"] == row["baseline"]:
+        return "baseline"
+    return f"{row['speedup']:.2f}× ±{(row['speedup_high'] - row['speedup_low']) / 2:.2f}"
+
+
+def _notes(frame: pd.DataFrame, keys: list[str]) -> tuple[list[str], list[str]]:
+    """A mark per row, and a note per reason or kind of flag that quotes its first row."""
+    marks: list[list[str]] = []
+    kinds: dict[str, list[tuple[str, str]]] = defaultdict(list)
+    for row in frame.to_dict("records"):
+        name = " ".join(units.label(row[key]) for key in keys if not units.is_blank(row[key]))
+        texts = {
+            flag.partition(":")[0]: flag for flag in row["flags"].split(FLAG_SEPARATOR) if flag
+        }
+        if row["emulated"]:
+            texts["emulated"] = "emulated: this device computed the precision by other means"
+        if row["reason"]:
+            texts[row["reason"]] = f"{row['status']}: {row['reason']}"
+        for kind, text in texts.items():
+            kinds[kind].append((name, text))
+        numbers = {kind: number for number, kind in enumerate(kinds, start=1)}
+        marks.append([str(number) for number in sorted(numbers[kind] for kind in texts)])
+    notes = []
+    for number, ((name, text), *others) in enumerate(kinds.values(), start=1):
+        notes.append(f"{number}. {text} ({name}{f', and {len(others)} more' if others else ''})")
+    return [",".join(row_marks) for row_marks in marks], notes
+
+
+def pivot_frame(frame: pd.DataFrame, across: str, value: str) -> pd.DataFrame:
+    """`across` along the top, and whatever else tells rows apart down the side."""
+    require_column(frame, across)
+    require_column(frame, value)
+    down = [name for name in identifying_columns(frame) if name != across]
+    if (
+        across == "impl"
+        and not frame.duplicated([n for n in down if n != "precision"] + [across]).any()
+    ):
+        down = [name for name in down if name != "precision"]
+    lines: dict[tuple[Any, ...], dict[str, Any]] = defaultdict(dict)
+    for row in frame.to_dict("records"):
+        heading = units.label(row[across])
+        heading += " " if heading in down else ""
+        lines[tuple(units.label(row[name]) for name in down)][heading] = row[value]
+    wide = pd.DataFrame([dict(zip(down, key, strict=True)) | line for key, line in lines.items()])
+    wide.attrs = {"down": down}
+    return wide
+
+
+def pivot_sheet(frame: pd.DataFrame, across: str = "impl", value: str = "median_s") -> Sheet:
+    require_column(frame, value)
+    shown = frame.copy()
+    shown["shown"] = [
+        units.cell(value, cell) if status in ("ok", "skipped") else status
+        for cell, status in zip(frame[value].tolist(), frame["status"], strict=True)
+    ]
+    wide = pivot_frame(shown, across, "shown").fillna(units.BLANK)
+    down = wide.attrs["down"]
+    values = [Column(name, list(wide[name])) for name in wide.columns if name not in down]
+    _, notes = _notes(frame, identifying_columns(frame))
+    return Sheet(
+        f"{_title(frame)} · {units.heading(value)}", key_columns(wide, down), values, notes
+    )
+
+
+def _constants_per_impl(frame: pd.DataFrame, extras: list[str]) -> list[Sheet]:
+    """What a pivot has no room for: each extra column at an implementation's last size."""
+    keys = [name for name in identifying_columns(frame) if name not in ("size", "case")]
+    measured = frame[frame["status"] == "ok"].drop_duplicates(keys, keep="last")
+    values = [_column(measured, name) for name in extras if measured[name].notna().any()]
+    columns = key_columns(measured, [*keys, "size"])
+    return [Sheet("At the last size that ran", columns, values)] if values else []

@@ -1,0 +1,67 @@
+"""Numbers and labels as people read them."""
+
+from __future__ import annotations
+
+import math
+import re
+from typing import Any
+
+BLANK = "–"
+
+_TIME_UNITS = (("s", 1.0), ("ms", 1e-3), ("µs", 1e-6), ("ns", 1e-9))
+_BYTE_UNITS = (("GiB", 2.0**30), ("MiB", 2.0**20), ("KiB", 2.0**10), ("B", 1.0))
+_ENERGY_UNITS = (("J", 1.0), ("mJ", 1e-3), ("µJ", 1e-6))
+_SUFFIXES = {"_s": _TIME_UNITS, "_bytes": _BYTE_UNITS, "_j": _ENERGY_UNITS}
+_PLAIN_SUFFIXES = {"_pct": "%", "_mhz": " MHz", "_w": " W", "_c": " °C", "_db": " dB"}
+
+
+def is_blank(value: Any) -> bool:
+    return value is None or value == "" or (isinstance(value, float) and math.isnan(value))
+
+
+def significant(value: float, digits: int = 3) -> str:
+    if not value or not math.isfinite(value) or abs(value) < 1e-3:
+        return f"{value:.{digits - 1}g}"
+    return f"{value:.{max(digits - 1 - math.floor(math.log10(abs(value))), 0)}f}"
+
+
+def _scaled(value: float, units: tuple[tuple[str, float], ...]) -> str:
+    name, scale = next((unit for unit in units if abs(value) >= unit[1]), units[-1])
+    return f"{significant(value / scale)} {name}"
+
+
+def seconds(value: float) -> str:
+    return BLANK if is_blank(value) else _scaled(value, _TIME_UNITS)
+
+
+def printable(text: Any) -> str:
+    """Control characters could move the cursor or start a new row, so they become spaces."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", str(text))
+
+
+def heading(column: str) -> str:
+    suffix = next((s for s in (*_SUFFIXES, *_PLAIN_SUFFIXES) if column.endswith(s)), "")
+    name = column.removesuffix(suffix).replace("_", " ")
+    return f"of {name}" if suffix == "_pct" else name
+
+
+def cell(column: str, value: Any) -> str:
+    """A value in the unit that its column's name ends with."""
+    if is_blank(value):
+        return BLANK
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        return printable(value)
+    for suffix, units in _SUFFIXES.items():
+        if column.endswith(suffix):
+            return _scaled(value, units)
+    if column.endswith("error"):
+        return f"{value:.1e}" if value else "0"
+    unit = next((unit for suffix, unit in _PLAIN_SUFFIXES.items() if column.endswith(suffix)), "")
+    return (f"{value:.0f}" if float(value).is_integer() else significant(value)) + unit
+
+
+def label(value: Any) -> str:
+    """A key's value as it was typed. pandas turns integers into floats beside a blank."""
+    if is_blank(value):
+        return BLANK
+    return f"{value:.15g}" if isinstance(value, float) else printable(value)

@@ -1,0 +1,56 @@
+"""Statistics of timing samples. They are skewed and have outliers, so all rests on order."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from statistics import fmean, median
+
+_Z_95 = 1.959964
+
+
+def percentile(ordered: Sequence[float], share: float) -> float:
+    position = share * (len(ordered) - 1)
+    below = int(position)
+    above = min(below + 1, len(ordered) - 1)
+    return ordered[below] + (ordered[above] - ordered[below]) * (position - below)
+
+
+def median_interval(samples: Sequence[float]) -> tuple[float, float]:
+    """The median's distribution-free 95% interval. Under nine samples it is their range."""
+    ordered, count = sorted(samples), len(samples)
+    outside = max(math.floor((count + 1 - _Z_95 * math.sqrt(count)) / 2) - 1, 0)
+    return ordered[outside], ordered[count - 1 - outside]
+
+
+def log_half_width(low: float, high: float) -> float:
+    """Half an interval's width, relative to its middle."""
+    return math.log(high / low) / 2 if low > 0 else math.inf
+
+
+def drift(samples: Sequence[float]) -> float:
+    """The later half's median over the earlier half's, less one. Zero if noise explains it."""
+    half = len(samples) // 2
+    if half < 5:
+        return 0.0
+    early, late = samples[:half], samples[half:]
+    (early_low, early_high), (late_low, late_high) = median_interval(early), median_interval(late)
+    if late_low <= early_high and early_low <= late_high:
+        return 0.0
+    return median(late) / median(early) - 1
+
+
+def summarize(samples: Sequence[float]) -> dict[str, float]:
+    ordered = sorted(samples)
+    low, high = median_interval(ordered)
+    return {
+        "median_s": percentile(ordered, 0.5),
+        "mean_s": fmean(ordered),
+        "min_s": ordered[0],
+        "max_s": ordered[-1],
+        "p90_s": percentile(ordered, 0.9),
+        "p95_s": percentile(ordered, 0.95),
+        "p99_s": percentile(ordered, 0.99),
+        "ci_low_s": low,
+        "ci_high_s": high,
+    }

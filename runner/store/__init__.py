@@ -1,0 +1,1 @@
+"""The run directory's format: write, read, migrate. Nothing here loads torch."""

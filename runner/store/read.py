@@ -1,0 +1,157 @@
+"""Reads run directories, naming what is damaged and keeping the rest."""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any, TypeVar, get_args, get_origin, get_type_hints
+
+from runner.store import records
+from runner.store.records import FORMAT, Plan, PlannedCase, Row
+from runner.workload import BadInput
+
+Warn = Callable[[str], None]
+Record = TypeVar("Record", Row, Plan, PlannedCase)
+
+_JOB_FILES = {records.RESULTS, records.PLAN, records.ENVIRONMENT}
+
+
+class Unreadable(Exception):
+    """A stored file is damaged, or from a newer release."""
+
+
+@dataclass
+class StoredJob:
+    path: Path
+    plan: Plan
+    rows: list[Row]
+
+    @property
+    def run(self) -> Path:
+        """The directory that one invocation made: the job's own, or its sweep's."""
+        path = Path(os.path.abspath(self.path))
+        return path.parent if (path.parent / records.SWEEP).exists() else path
+
+    @property
+    def missing(self) -> set[records.RowKey]:
+        return set(self.plan.row_keys()) - {row.key for row in self.rows}
+
+
+def find_jobs(path: Path, warn: Warn) -> Iterator[Path]:
+    """Every job directory at or below `path`, in order."""
+    if path.is_file() and path.name in (*_JOB_FILES, records.SUMMARY, records.CONFIG):
+        path = path.parent
+    if not path.is_dir():
+        raise BadInput(f"{path} is not a folder. Give a run directory, or a folder of them.")
+    for root, folders, files in os.walk(path, onerror=lambda error: warn(f"Skipped {error}")):
+        if _JOB_FILES.intersection(files):
+            folders.clear()
+            yield Path(root)
+            continue
+        visible = (name for name in folders if not name.startswith("."))
+        folders[:] = sorted(visible, key=lambda name: name.zfill(9) if name.isdigit() else name)
+        if records.SWEEP in files:
+            _warn_of_lost_jobs(Path(root), warn)
+
+
+def _warn_of_lost_jobs(sweep: Path, warn: Warn) -> None:
+    try:
+        count = min(int(read_json(sweep / records.SWEEP)["jobs"]), 100_000)
+    except (Unreadable, KeyError, TypeError, ValueError) as error:
+        warn(f"{sweep / records.SWEEP} is damaged: {error}")
+        return
+    for job in (sweep / str(number) for number in range(count)):
+        if not any((job / name).exists() for name in _JOB_FILES):
+            warn(f"{job} is missing from its sweep.")
+
+
+def read_job(path: Path, warn: Warn) -> StoredJob:
+    try:
+        plan = read_plan(path)
+    except Unreadable as error:
+        warn(str(error))
+        plan = Plan(job=int(path.name) if path.name.isdecimal() else 0)
+    return StoredJob(path, plan, list(_read_rows(path / records.RESULTS, warn)))
+
+
+def read_plan(job: Path) -> Plan:
+    stored = read_json(job / records.PLAN)
+    try:
+        plan = _build(Plan, stored)
+        plan.cases = [_build(PlannedCase, case) for case in stored.get("cases", [])]
+    except (TypeError, AttributeError) as error:
+        raise Unreadable(f"{job / records.PLAN} is damaged: {error}.") from None
+    return plan
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        return _current_format(json.loads(path.read_bytes()), str(path))
+    except OSError as error:
+        raise Unreadable(f"Can't read {path}: {error.strerror}.") from None
+    except (ValueError, RecursionError):
+        raise Unreadable(f"{path} is damaged: it is not valid JSON.") from None
+
+
+def read_environment(job: Path) -> dict[str, Any]:
+    """Empty for a job that hasn't started, or whose file is damaged."""
+    try:
+        return read_json(job / records.ENVIRONMENT)
+    except Unreadable:
+        return {}
+
+
+def _read_rows(path: Path, warn: Warn) -> Iterator[Row]:
+    try:
+        lines = path.read_bytes().splitlines()
+    except OSError as error:
+        warn(f"Can't read {path}: {error.strerror}.")
+        return
+    for number, line in enumerate(lines, start=1):
+        try:
+            row = _build(Row, _current_format(json.loads(line), f"{path}:{number}"))
+            if not all(0 < sample < math.inf for sample in row.samples_s):
+                raise ValueError
+            yield row
+        except Unreadable as error:
+            warn(str(error))
+        except (ValueError, TypeError, RecursionError):
+            warn(f"{path}:{number} is torn or damaged, and was left out.")
+
+
+def _current_format(record: Any, where: str) -> dict[str, Any]:
+    """Every stored record passes here, so this is where an older format gets migrated."""
+    if not isinstance(record, dict) or not isinstance(record.get("format"), int):
+        raise Unreadable(f"{where} is damaged: it has no format version.")
+    if record["format"] > FORMAT:
+        raise Unreadable(
+            f"{where} has the newer format {record['format']}, and this release reads {FORMAT}. "
+            "Upgrade runner."
+        )
+    return record
+
+
+def _field_types(record_type: type) -> dict[str, tuple[type, ...]]:
+    def outer(hint: Any) -> tuple[type, ...]:
+        if get_origin(hint) in (list, dict):
+            return (get_origin(hint),)
+        return (*get_args(hint), int) if get_args(hint) else (hint,)
+
+    hints = get_type_hints(record_type)
+    return {field.name: outer(hints[field.name]) for field in fields(record_type)}
+
+
+_FIELD_TYPES = {record_type: _field_types(record_type) for record_type in (Row, Plan, PlannedCase)}
+
+
+def _build(record_type: type[Record], stored: dict[str, Any]) -> Record:
+    types = _FIELD_TYPES[record_type]
+    known = {name: value for name, value in stored.items() if name in types}
+    for name, value in known.items():
+        if not isinstance(value, types[name]):
+            raise TypeError(f"'{name}' has the wrong type")
+    return record_type(**known)

@@ -1,0 +1,125 @@
+"""Writes run directories so that a kill or a full disk at any moment loses no finished row."""
+
+from __future__ import annotations
+
+import fcntl
+import json
+import os
+import re
+import secrets
+import shutil
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from runner.store import records
+from runner.store.records import FORMAT, Plan, Row
+from runner.workload import BadInput
+
+
+def safe_name(text: str) -> str:
+    return re.sub(r"[^A-Za-z0-9._-]+", "_", text).strip("._")[:80] or "_"
+
+
+def check_writable(out: Path) -> None:
+    existing = next(folder for folder in (out, *out.absolute().parents) if os.path.lexists(folder))
+    if not existing.is_dir():
+        raise _unwritable(out, f"{existing} is not a folder")
+    if not os.access(existing, os.W_OK | os.X_OK):
+        raise _unwritable(out, "Permission denied")
+
+
+def _unwritable(out: Path, cause: str | None) -> BadInput:
+    return BadInput(f"Can't write to {out}: {cause}. Choose another folder with out=FOLDER.")
+
+
+def run_name(label: str) -> str:
+    return f"{time.strftime('%Y-%m-%d_%H-%M-%S')}_{safe_name(label)}_{secrets.token_hex(3)}"
+
+
+@contextmanager
+def new_run_directory(run: Path) -> Iterator[Path]:
+    """Yield a draft to fill. It becomes `run` whole, so there is never a half-made run."""
+    draft = run.with_name(f".{run.name}")
+    try:
+        draft.mkdir(parents=True)
+        yield draft
+        draft.rename(run)
+    except OSError as error:
+        raise _unwritable(run.parent, error.strerror) from None
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def write_atomically(path: Path, content: str | bytes) -> None:
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        draft.write_bytes(content.encode() if isinstance(content, str) else content)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def write_json(path: Path, record: dict[str, Any]) -> None:
+    write_atomically(path, json.dumps({"format": FORMAT, **record}, indent=1) + "\n")
+
+
+def write_job(job: Path, config_text: str, plan: Plan, environment: dict[str, Any] | None) -> None:
+    (job / records.ARTIFACTS).mkdir(parents=True, exist_ok=True)
+    (job / records.RESULTS).touch()
+    (job / records.LOG).touch()
+    write_atomically(job / records.CONFIG, config_text)
+    if environment is not None:
+        write_json(job / records.ENVIRONMENT, environment)
+    write_json(job / records.PLAN, asdict(plan))
+
+
+def append_log(job: Path, text: str) -> None:
+    with (job / records.LOG).open("a", encoding="utf-8", errors="replace") as log:
+        log.write(f"[{time.strftime('%H:%M:%S')}] {text}\n")
+
+
+class ResultsFile:
+    """A job's results.jsonl, open for appending by one process at a time."""
+
+    def __init__(self, job: Path) -> None:
+        self.job = job
+
+    def __enter__(self) -> ResultsFile:
+        self.file = (self.job / records.RESULTS).open("a+b", buffering=0)
+        try:
+            fcntl.flock(self.file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            self.file.close()
+            raise BadInput(f"{self.job} is being run by another process. Wait for it.") from None
+        except OSError:
+            pass  # Some cluster file systems have no locks.
+        self._set_aside_torn_line()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.file.close()
+
+    def append(self, rows: Sequence[Row]) -> None:
+        lines = "".join(json.dumps({"format": FORMAT, **asdict(row)}) + "\n" for row in rows)
+        remaining = lines.encode()
+        length = self.file.seek(0, os.SEEK_END)
+        try:
+            while remaining:
+                remaining = remaining[self.file.write(remaining) :]
+            os.fsync(self.file.fileno())
+        except OSError:
+            with suppress(OSError):
+                self.file.truncate(length)
+            raise
+
+    def _set_aside_torn_line(self) -> None:
+        self.file.seek(0)
+        content = self.file.readall()
+        whole = content.rfind(b"\n") + 1
+        if whole < len(content):
+            append_log(self.job, f"Removed a torn line: {content[whole:].decode(errors='replace')}")
+            self.file.truncate(whole)

@@ -1,0 +1,169 @@
+"""Faults that users of other harnesses have met. Margins are wide: accuracy is in benchmarks/."""
+
+import time
+
+import pytest
+import torch
+
+import runner
+from runner.measure import cupti, nvml
+from runner.measure.device import gpu_uuid
+from runner.measure.spin import RULER, spin
+from runner.measure.timers import TimerUnavailable
+
+GPU = torch.device("cuda", 0)
+TIMERS = ["kernel", "events", "graph", "wall"]
+
+
+def ruler(microseconds):
+    return lambda: spin(RULER, microseconds * 1e-6, GPU)
+
+
+def measure(call, **options):
+    return runner.measure(call, device="cuda", **options)
+
+
+def flag_names(measurement):
+    return {flag.partition(":")[0] for flag in measurement.flags}
+
+
+@pytest.mark.parametrize("timer", TIMERS)
+@pytest.mark.parametrize("cache", ["cold", "warm"])
+def test_each_timer_reads_a_known_length_without_the_flush(timer, cache):
+    measured = measure(ruler(200), timer=timer, cache=cache, iterations="quick")
+    assert (measured.timer, measured.cache) == (timer, cache)
+    assert 200e-6 <= measured.median_s < (270e-6 if timer == "wall" else 215e-6)
+
+
+def test_a_short_kernel_is_read_as_short_and_sampling_stops():
+    measured = measure(ruler(2))
+    assert measured.timer == "kernel"
+    assert 2e-6 < measured.median_s < 4e-6
+    assert measured.stop in ("tight", "stalled")
+    assert "launch-bound" in flag_names(measured)
+    assert measured.kernels == {RULER: 1}
+
+
+def test_launch_gaps_are_hidden():
+    def slow_host():
+        for _ in range(4):
+            ruler(5)()
+            time.sleep(100e-6)
+
+    measured = measure(slow_host)
+    assert measured.median_s < 40e-6
+    assert "gaps" not in flag_names(measured)
+
+
+@pytest.mark.parametrize("waits_for_main", [False, True])
+def test_work_on_another_stream_is_counted(waits_for_main):
+    side = torch.cuda.Stream()
+
+    def two_streams():
+        ruler(5)()
+        if waits_for_main:
+            side.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(side):
+            ruler(250)()
+
+    assert 250e-6 < measure(two_streams).median_s < 350e-6
+    assert "other-stream" in flag_names(measure(two_streams, timer="events", iterations="quick"))
+
+
+def test_a_call_that_synchronizes_does_not_deadlock():
+    def synchronizing():
+        ruler(50)()
+        torch.cuda.synchronize()
+        time.sleep(200e-6)
+        ruler(50)()
+
+    measured = measure(synchronizing, iterations="quick")
+    assert measured.median_s > 300e-6
+    assert "gaps" in flag_names(measured)
+
+
+def test_a_call_that_a_graph_cannot_capture_leaves_the_gpu_usable():
+    x = torch.ones(8, device=GPU)
+    with pytest.raises(TimerUnavailable, match="can't capture"):
+        measure(lambda: x.sum().item(), timer="graph")
+    assert torch.randn(8, device=GPU).isfinite().all()
+
+
+def test_an_empty_first_profile_is_retried(monkeypatch):
+    real, profiles = cupti.activities, []
+
+    def first_is_empty(profile):
+        profiles.append(profile)
+        return real(profile) if len(profiles) > 1 else []
+
+    monkeypatch.setattr(cupti, "activities", first_is_empty)
+    measured = measure(ruler(20))
+    assert measured.timer == "kernel"
+    assert measured.median_s > 20e-6
+
+
+def test_without_cupti_the_row_names_the_next_timer(monkeypatch):
+    monkeypatch.setattr(cupti, "activities", lambda profile: [])
+    measured = measure(ruler(20))
+    assert measured.timer == "events"
+    assert "no-kernel-timer" in flag_names(measured)
+
+
+def test_a_call_with_no_device_work_is_not_read_as_zero():
+    measured = measure(lambda: time.sleep(1e-3), iterations="quick")
+    assert measured.timer == "wall"
+    assert measured.median_s > 1e-3
+
+
+def test_a_slow_start_is_left_out():
+    start = time.perf_counter()
+    measured = measure(lambda: ruler(300 if time.perf_counter() - start < 0.015 else 100)())
+    assert measured.median_s < 110e-6
+
+
+def test_a_cold_cache_is_slower_than_a_warm_one():
+    x = torch.randn(2**21, device=GPU)
+    cold, warm = (measure(x.sum, cache=cache).median_s for cache in ("cold", "warm"))
+    assert cold > 1.05 * warm
+
+
+def test_a_graph_that_the_call_replays_is_seen():
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        ruler(30)()
+        ruler(30)()
+    measured = measure(graph.replay)
+    assert measured.kernels == {RULER: 2}
+    assert 60e-6 < measured.median_s < 70e-6
+
+
+@pytest.mark.parametrize("timer", ["auto", *TIMERS])
+def test_sustained_samples(timer):
+    from runner.config.schema import IterationsConfig
+    from runner.measure.subject import Subject
+    from runner.measure.timing import Method, time_rivals
+
+    subjects = [Subject(ruler(length), GPU) for length in (100, 200)]
+    for subject in subjects:
+        subject.observe()
+    method = Method(timer, "warm", IterationsConfig("sustained", seconds=0.1))
+    short, long = time_rivals(subjects, method)
+    assert short.regime == "sustained"
+    assert long.median_s - short.median_s == pytest.approx(100e-6, rel=0.1)
+
+
+def test_a_throttled_run_keeps_its_samples_and_has_telemetry():
+    a = torch.randn(8192, 8192, device=GPU, dtype=torch.bfloat16)
+    measured = measure(lambda: a @ a, iterations="sustained", cache="warm")
+    sensors = nvml.sensors_of(gpu_uuid(GPU))
+    assert len(measured.samples) > 20
+    assert 0.3 < measured.metrics["power_w"] / sensors.power_limit_w() < 1.2
+    mean_power_w = measured.metrics["energy_j"] / measured.median_s
+    assert mean_power_w == pytest.approx(measured.metrics["power_w"], rel=0.2)
+    if measured.metrics["clock_mhz"] < 0.9 * sensors.top_clock_mhz():
+        assert "throttled" in flag_names(measured)
+
+
+def test_nvml_finds_the_card_by_uuid():
+    assert gpu_uuid(GPU) in nvml.sensors_of(gpu_uuid(GPU)).ask("UUID")
+    assert nvml.sensors_of("00000000-0000-0000-0000-000000000000") is None

@@ -1,0 +1,30 @@
+"""A copy within the device's memory. Its rate counts the bytes read plus the bytes written."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import torch
+
+from runner import Case, Problem, Sizes, Workload
+
+
+class MemoryCopy(Workload):
+    def problems(self, sizes: Sizes) -> list[Problem]:
+        # A copy moves bytes, whatever they stand for.
+        return [Problem(shape, "bytes") for shape in sizes.shapes]
+
+    def implementations(self) -> dict[str, Callable[[torch.Tensor], torch.Tensor]]:
+        return {"torch": torch.clone}
+
+    def case(self, problem: Problem) -> Case:
+        (count,) = problem.shape
+        words = torch.empty(-(-count // 4), dtype=torch.int32, device=self.device).random_()
+        source = words.view(torch.uint8)[:count]
+        return Case(
+            inputs=(source,),
+            reference=lambda source: source,
+            tolerance=0,
+            dtype=torch.uint8,
+            bytes=2 * count,
+        )

@@ -1,0 +1,41 @@
+"""The card's sustained rates: a GEMM in each precision, and a copy."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from runner import BadInput, Case, Implementation, Problem, Sizes
+from workloads.gemm import PRECISIONS, Gemm
+from workloads.memory_copy import MemoryCopy
+
+
+class Peak(Gemm):
+    def __init__(self, copy_bytes: int = 2**30) -> None:
+        if not isinstance(copy_bytes, int) or copy_bytes < 1:
+            raise BadInput(f"workload.copy_bytes must be a positive integer, not {copy_bytes}.")
+        self.copy_bytes = copy_bytes
+
+    def problems(self, sizes: Sizes) -> list[Problem]:
+        gemm_impls = tuple(super().implementations())
+        problems = []
+        for precision in PRECISIONS if self.precision == "all" else [self.precision]:
+            # The slow precisions reach their peak at smaller sizes, so a preset may cap them.
+            cap = sizes.params.get(f"{precision}_at_most") or float("inf")
+            shapes = (tuple(int(min(n, cap)) for n in shape) for shape in sizes.shapes)
+            problems += [Problem(s, precision, impls=gemm_impls) for s in dict.fromkeys(shapes)]
+        if self.precision == "all":
+            problems.append(Problem((self.copy_bytes,), "bytes", impls=("copy",)))
+        return problems
+
+    def implementations(self) -> dict[str, Callable[..., Any] | Implementation]:
+        return {**super().implementations(), "copy": torch.clone}
+
+    def case(self, problem: Problem) -> Case:
+        if problem.precision != "bytes":
+            return super().case(problem)
+        copy = MemoryCopy()
+        copy.device = self.device
+        return copy.case(problem)
