@@ -17,7 +17,7 @@ import torch
 
 import runner
 from benchmarks.verdicts import print_target
-from runner.measure.spin import RULER, spin
+from runner.measurement.spin import RULER, spin
 
 JOBS = 10
 _SPIN_S = 1e-6

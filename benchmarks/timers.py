@@ -19,7 +19,7 @@ from triton.testing import do_bench, do_bench_cudagraph
 
 import runner
 from benchmarks.verdicts import print_table, print_target
-from runner.measure.spin import RULER, spin
+from runner.measurement.spin import RULER, spin
 
 GPU = torch.device("cuda", 0)
 SIZES = (512, 1024, 2048, 4096, 8192)
@@ -48,17 +48,19 @@ def cool_down() -> None:
 
 
 def independent_cupti_us(kernel: Kernel, cold: bool) -> float:
-    """The GEMM kernel's own duration under torch.profiler, with none of the runner's code."""
+    """The summed durations of a call's kernels under torch.profiler, with none of the runner's code."""
     flush = torch.empty(256 * 2**20, dtype=torch.uint8, device=GPU)
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
         for _ in range(30):
             if cold:
-                flush.zero_()
+                flush.fill_(1)
             kernel()
             torch.cuda.synchronize()
     events = [event for event in profile.events() if event.device_type == DeviceType.CUDA]
-    gemms = [e for e in events if "Fill" not in e.name and "Memset" not in e.name]
-    return float(median(event.device_time for event in gemms))
+    durations: dict[str, list[float]] = {}
+    for event in events:
+        durations.setdefault(event.name, []).append(event.device_time)
+    return sum(median(times) for name, times in durations.items() if "Fill" not in name)
 
 
 def check_ruler() -> bool:

@@ -13,13 +13,13 @@ from statistics import median
 import torch
 
 from runner.config.schema import Config, IterationsConfig
-from runner.measure import ceilings, evidence, memory
-from runner.measure.checks import CHANGED_INPUTS, SLOW_CALL_S, Checker
-from runner.measure.device import synchronize
-from runner.measure.stages import Stages
-from runner.measure.subject import Subject
-from runner.measure.switches import Switches
-from runner.measure.timing import Measurement, Method, time_rivals
+from runner.measurement import ceilings, evidence, memory
+from runner.measurement.checks import CHANGED_INPUTS, SLOW_CALL_S, Checker
+from runner.measurement.device import synchronize
+from runner.measurement.stages import Stages
+from runner.measurement.subject import Subject
+from runner.measurement.switches import Switches
+from runner.measurement.timing import Measurement, Method, time_rivals
 from runner.store.records import ARTIFACTS, Row
 from runner.store.write import safe_name, write_atomically
 from runner.workload import BadInput, Call, Case, Findings, Implementation, Problem, Skip

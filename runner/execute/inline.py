@@ -14,10 +14,10 @@ from runner.config.catalog import CONF
 from runner.config.schema import CACHE_MODES, POLICY_KEYS, TIMERS, IterationsConfig
 from runner.config.validate import check_device, choose
 from runner.execute.lock import gpu_lock
-from runner.measure.device import check_timer, gpu_uuid, resolve_device
-from runner.measure.subject import Subject
-from runner.measure.tensors import tensors_in
-from runner.measure.timing import Measurement, Method, time_rivals
+from runner.measurement.device import check_timer, gpu_uuid, resolve_device
+from runner.measurement.subject import Subject
+from runner.measurement.tensors import tensors_in
+from runner.measurement.timing import Measurement, Method, time_rivals
 
 
 def measure_inline(

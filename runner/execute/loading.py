@@ -14,8 +14,8 @@ from runner.config.errors import unknown
 from runner.config.schema import Config
 from runner.config.sizes import format_shape
 from runner.execute.source import fingerprint, load_object
-from runner.measure.device import check_timer, resolve_device
-from runner.measure.environment import describe_git, describe_hardware, describe_software
+from runner.measurement.device import check_timer, resolve_device
+from runner.measurement.environment import describe_git, describe_hardware, describe_software
 from runner.store.records import PlannedCase
 from runner.workload import BadInput, Call, Case, Implementation, Problem, Sizes, Workload
 

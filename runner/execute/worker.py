@@ -21,11 +21,11 @@ from runner.execute.contest import Contest, DeviceLost, Entrant, classify, recor
 from runner.execute.loading import load_workload
 from runner.execute.lock import gpu_lock
 from runner.execute.position import ALL, Position
-from runner.measure import memory
-from runner.measure.device import device_name, gpu_uuid, resolve_device
-from runner.measure.selfcheck import check_timers
-from runner.measure.stages import Stages
-from runner.measure.switches import Switches
+from runner.measurement import memory
+from runner.measurement.device import device_name, gpu_uuid, resolve_device
+from runner.measurement.selfcheck import check_timers
+from runner.measurement.stages import Stages
+from runner.measurement.switches import Switches
 from runner.store.records import Row, RowKey
 from runner.workload import BadInput, Implementation, Skip
 

@@ -6,10 +6,10 @@ import pytest
 import torch
 
 import runner
-from runner.measure import cupti, nvml
-from runner.measure.device import gpu_uuid
-from runner.measure.spin import RULER, spin
-from runner.measure.timers import TimerUnavailable
+from runner.measurement import cupti, nvml
+from runner.measurement.device import gpu_uuid
+from runner.measurement.spin import RULER, spin
+from runner.measurement.timers import TimerUnavailable
 
 GPU = torch.device("cuda", 0)
 TIMERS = ["kernel", "events", "graph", "wall"]
@@ -140,8 +140,8 @@ def test_a_graph_that_the_call_replays_is_seen():
 @pytest.mark.parametrize("timer", ["auto", *TIMERS])
 def test_sustained_samples(timer):
     from runner.config.schema import IterationsConfig
-    from runner.measure.subject import Subject
-    from runner.measure.timing import Method, time_rivals
+    from runner.measurement.subject import Subject
+    from runner.measurement.timing import Method, time_rivals
 
     subjects = [Subject(ruler(length), GPU) for length in (100, 200)]
     for subject in subjects:

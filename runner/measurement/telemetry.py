@@ -10,7 +10,7 @@ from statistics import fmean, median
 from time import perf_counter
 from typing import NamedTuple
 
-from runner.measure.nvml import THROTTLE_REASONS, Sensors
+from runner.measurement.nvml import THROTTLE_REASONS, Sensors
 from runner.workload import Metric
 
 _PERIOD_S = 0.02

@@ -13,8 +13,8 @@ from typing import Any
 
 import torch
 
-from runner.measure.device import cpu_name, device_name, gpu_uuid
-from runner.measure.nvml import sensors_of
+from runner.measurement.device import cpu_name, device_name, gpu_uuid
+from runner.measurement.nvml import sensors_of
 
 _LIBRARIES = (
     *("runner", "triton", "hydra-core", "numpy", "nvidia-ml-py"),

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from statistics import median
 
-from runner.measure.sampling import DRIFT
+from runner.measurement.sampling import DRIFT
 from runner.statistics import drift, log_half_width, median_interval, percentile
 
 _FEW_SAMPLES = 9

@@ -9,14 +9,14 @@ from statistics import fmean
 import torch
 
 from runner.config.schema import IterationsConfig
-from runner.measure import sampling
-from runner.measure.cache import CacheFlusher
-from runner.measure.device import gpu_uuid
-from runner.measure.flags import sample_flags
-from runner.measure.nvml import sensors_of
-from runner.measure.subject import Subject
-from runner.measure.telemetry import Telemetry
-from runner.measure.timers import STRAY_WORK_S, TIMERS, Timer, TimerUnavailable
+from runner.measurement import sampling
+from runner.measurement.cache import CacheFlusher
+from runner.measurement.device import gpu_uuid
+from runner.measurement.flags import sample_flags
+from runner.measurement.nvml import sensors_of
+from runner.measurement.subject import Subject
+from runner.measurement.telemetry import Telemetry
+from runner.measurement.timers import STRAY_WORK_S, TIMERS, Timer, TimerUnavailable
 from runner.statistics import summarize
 from runner.workload import Metric
 

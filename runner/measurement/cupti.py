@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch.autograd import DeviceType
 
-from runner.measure.spin import GATE, MARK
+from runner.measurement.spin import GATE, MARK
 
 
 class Activity(NamedTuple):

@@ -7,10 +7,10 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from runner.measure import memory
-from runner.measure.accuracy import check_finite, compare
-from runner.measure.subject import Subject
-from runner.measure.tensors import Inputs
+from runner.measurement import memory
+from runner.measurement.accuracy import check_finite, compare
+from runner.measurement.subject import Subject
+from runner.measurement.tensors import Inputs
 from runner.workload import Case, Findings
 
 CHANGED_INPUTS = "The call changed its inputs."

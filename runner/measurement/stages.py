@@ -8,7 +8,7 @@ from time import perf_counter
 
 import torch
 
-from runner.measure.device import synchronize
+from runner.measurement.device import synchronize
 from runner.workload import stage_recorder
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from runner.measure.tensors import tensors_in
+from runner.measurement.tensors import tensors_in
 from runner.workload import Findings
 
 #: One value may be off by this many tolerances, relative to its size plus its row's RMS.

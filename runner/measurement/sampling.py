@@ -9,8 +9,8 @@ from statistics import median
 from time import perf_counter
 
 from runner.config.schema import IterationsConfig
-from runner.measure.subject import Subject
-from runner.measure.timers import Timer
+from runner.measurement.subject import Subject
+from runner.measurement.timers import Timer
 from runner.statistics import drift, log_half_width, median_interval
 
 #: A change between the halves of a series that means it isn't steady.

@@ -9,10 +9,10 @@ from typing import Any
 import torch
 
 from runner.config.schema import IterationsConfig
-from runner.measure.spin import RULER, spin
-from runner.measure.subject import Subject
-from runner.measure.timers import TIMERS, TimerUnavailable
-from runner.measure.timing import Method, time_rivals
+from runner.measurement.spin import RULER, spin
+from runner.measurement.subject import Subject
+from runner.measurement.timers import TIMERS, TimerUnavailable
+from runner.measurement.timing import Method, time_rivals
 
 LENGTHS_S = (0.0, 2e-6, 10e-6, 100e-6, 1e-3)
 

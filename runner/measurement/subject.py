@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from runner.measure.device import synchronize
+from runner.measurement.device import synchronize
 
 
 class Observation(NamedTuple):

@@ -11,11 +11,11 @@ from typing import TypeVar
 
 import torch
 
-from runner.measure import cupti
-from runner.measure.cache import CacheFlusher
-from runner.measure.device import synchronize
-from runner.measure.spin import GATE, MARK, spin
-from runner.measure.subject import Subject
+from runner.measurement import cupti
+from runner.measurement.cache import CacheFlusher
+from runner.measurement.device import synchronize
+from runner.measurement.spin import GATE, MARK, spin
+from runner.measurement.subject import Subject
 from runner.workload import Skip
 
 Result = TypeVar("Result")

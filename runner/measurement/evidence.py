@@ -12,9 +12,9 @@ from pathlib import Path
 
 import torch
 
-from runner.measure import cupti
-from runner.measure.device import synchronize
-from runner.measure.spin import GATE, MARK, spin
+from runner.measurement import cupti
+from runner.measurement.device import synchronize
+from runner.measurement.spin import GATE, MARK, spin
 
 Probe = Callable[[], AbstractContextManager[None]]
 

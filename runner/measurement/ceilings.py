@@ -7,11 +7,11 @@ from functools import cache
 import torch
 
 from runner.config.schema import IterationsConfig
-from runner.measure.device import gpu_uuid
-from runner.measure.memory import is_out_of_memory
-from runner.measure.nvml import sensors_of
-from runner.measure.subject import Subject
-from runner.measure.timing import Method, time_rivals
+from runner.measurement.device import gpu_uuid
+from runner.measurement.memory import is_out_of_memory
+from runner.measurement.nvml import sensors_of
+from runner.measurement.subject import Subject
+from runner.measurement.timing import Method, time_rivals
 
 # Dense operations per clock per SM. Only the sm_90 row has been checked on hardware.
 _COLUMNS = ("fp64", "fp32", "tf32", "fp16", "fp8", "int8", "nvfp4")
