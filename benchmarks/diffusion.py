@@ -7,11 +7,12 @@ from __future__ import annotations
 
 import argparse
 import sys
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pandas as pd
 
 import runner
+from benchmarks.verdicts import print_table, print_target
 
 
 class Target(NamedTuple):
@@ -62,16 +63,12 @@ COLUMNS = [
 ]
 
 
-def table(rows: pd.DataFrame) -> str:
-    lines = [["Row", "Status", *(heading for heading, *_ in COLUMNS)], ["---"] * (len(COLUMNS) + 2)]
-    for row in rows.to_dict("records"):
-        status = row["status"] + (", emulated" if row["emulated"] else "")
-        cells = [
-            "–" if pd.isna(row.get(column)) else format(row[column] * factor, style)
-            for _, column, factor, style in COLUMNS
-        ]
-        lines.append([f"`{row['impl']}`", status, *cells])
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+def cells(row: dict[Any, Any]) -> list[str]:
+    figures = [
+        "–" if pd.isna(row.get(column)) else format(row[column] * factor, style)
+        for _, column, factor, style in COLUMNS
+    ]
+    return [f"`{row['impl']}`", row["status"] + (", emulated" if row["emulated"] else ""), *figures]
 
 
 def report(part: Part, rows: pd.DataFrame) -> bool:
@@ -83,19 +80,20 @@ def report(part: Part, rows: pd.DataFrame) -> bool:
             f"\n{first['model']}, {first['weights']} weights, {first['stages']}, {first['size']}, "
             f"{first['steps']:.0f} steps, guidance {first['guidance']:g}, {first['device_name']}"
         )
-    print(f"\n{table(rows)}\n")
-    for row in rows[rows["status"] != "ok"].to_dict("records"):
-        print(f"- {row['impl']}: {row['reason']}")
-    all_met = len(passed) == len(rows)
+    headings = ["Row", "Status", *(heading for heading, *_ in COLUMNS)]
+    print_table(headings, map(cells, rows.to_dict("records")))
+    failed = rows[rows["status"] != "ok"]
+    causes = "; ".join(f"{row.impl}: {row.reason}" for row in failed.itertuples())
+    met = [
+        print_target(failed.empty, "every row passes its checks and evidence", causes or "all ok")
+    ]
     for column, over, under, wanted in part.targets:
         ratio = float("nan")
         if over in passed.index and under in passed.index:
             ratio = passed[column][over] / passed[column][under]
-        verdict = "met" if ratio >= wanted else "MISSED"
-        print(f"- {column} of {over} / {under}: {ratio:.2f}×, target {wanted}×: {verdict}")
-        all_met &= ratio >= wanted
-    sys.stdout.flush()
-    return all_met
+        target = f"{column} of {over} is at least {wanted}× that of {under}"
+        met.append(print_target(ratio >= wanted, target, f"{ratio:.2f}×"))
+    return all(met)
 
 
 def main() -> int:

@@ -27,7 +27,7 @@ workload:
   baseline_images: null # the same for bf16_eager; null is 2, and 1 above 1024x1024
   rows: null # a list from bf16_eager, bf16_accelerated, PRECISION_eager, PRECISION_accelerated
   compiler: null # inductor, or aot_eager, which only traces; null is inductor, and aot_eager on a CPU
-  emulate_casts: true # compiled code rounds to bf16 wherever eager code does
+  emulate_casts: false # make compiled code round to bf16 wherever eager code does
 
   # the images that calibration denoises, at the smallest size
   calibration_prompts:

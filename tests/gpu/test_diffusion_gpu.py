@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from runner import Sizes
-from runner.measure.evidence import gather, unmet
+from runner.measurement.evidence import gather, unmet
 from workloads.diffusion import Diffusion, evidence, fp4
 from workloads.diffusion.layers import Fp8Linear, has_fp8
 from workloads.nvfp4_pack import reference as nvfp4
@@ -52,7 +52,7 @@ def launches(pattern, found):
 
 @pytest.mark.parametrize("name", ["fp8_eager", "fp8_accelerated"])
 def test_a_layer_forced_back_to_bf16_fails_the_evidence(bound, name):
-    row, case, call = bound(name, kv_cache=False)
+    row, case, call = bound(name, kv_cache=False, emulate_casts=True)
     assert not call.emulated
     assert not case.check(call.run()).wrong
     assert unmet(call.expect, kernels(call)) == ""

@@ -14,7 +14,8 @@ from safetensors.torch import load_file, save_file
 
 from runner import BadInput, Sizes
 from runner.workload import stage_recorder
-from workloads.diffusion import Diffusion, evidence, quantize, structure
+from workloads.diffusion import Diffusion, evidence, quantize, qwen, structure
+from workloads.diffusion.generate import Painter
 from workloads.diffusion.settings import Settings
 
 QUICK = {"steps": 3, "images": 1, "calibration_steps": 2}
@@ -98,6 +99,21 @@ def test_guidance_doubles_the_calls_and_the_cache_can_be_off():
     checked, report, _ = run("fp8_eager", guidance=4.0, kv_cache=False)
     assert (checked.wrong, report.wrong) == ("", "")
     assert (report.metrics["transformer_calls"], report.metrics["kv_cache"]) == (6, False)
+
+
+@pytest.mark.parametrize("guidance", [1.0, 3.0])
+def test_the_qwen_rewrites_keep_the_latents(guidance):
+    workload, (problem,), _ = job(shapes=[(96, 64)], guidance=guidance)
+    painter, request = Painter(workload.model), workload.request(problem.shape)
+    painter.transformer.float()  # In bf16 a matmul's rounding depends on its number of rows.
+    embed = painter.model.prompt_arguments
+    painter.model.prompt_arguments = lambda *a: {k: v.float() for k, v in embed(*a).items()}
+    exact = painter.paint(request).latents
+    layouts = []
+    with qwen.rewritten(painter.transformer):
+        painter.transformer.txt_in.register_forward_hook(lambda *_: layouts.append(1))
+        torch.testing.assert_close(painter.paint(request).latents, exact, atol=1e-4, rtol=0)
+    assert len(layouts) == painter.transformer_calls / request.steps
 
 
 def test_an_accelerated_row_leaves_diffusers_as_it_was():

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 from runner import BadInput
-from workloads.diffusion import compiled, fp4, quantize
+from workloads.diffusion import fp4, quantize, qwen
 from workloads.diffusion.layers import KINDS, Fp8Linear, Nvfp4Linear, low_rank
 from workloads.nvfp4_pack import reference as nvfp4
 
@@ -122,7 +122,7 @@ def test_the_real_rotation_equals_the_complex_one():
     x = torch.randn(1, 20, 3, 128).bfloat16()
     table = torch.polar(torch.ones(20, 64), torch.randn(20, 64))
     exact = apply_rotary_emb_qwen(x, table, use_real=False)
-    assert error(compiled.rotate(x, compiled.real_table(table)), exact) < 1e-4
+    assert error(qwen.rotate(x, qwen.real_table(table)), exact) < 1e-4
 
 
 HELD_OUT_TEXT = (

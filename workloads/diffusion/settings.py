@@ -30,7 +30,7 @@ class Settings:
     baseline_images: int | Sequence[int] | None = None
     rows: Sequence[str] | None = None
     compiler: str | None = None
-    emulate_casts: bool = True
+    emulate_casts: bool = False
     calibration_prompts: Sequence[str] = (
         "A studio portrait of an old fisherman in soft window light",
         "An isometric drawing of a night market, with neon signs in the rain",

@@ -1,0 +1,82 @@
+"""Two exact rewrites of Qwen-Image 2.1 that let torch.compile keep the GPU busy."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+from unittest.mock import patch
+from weakref import WeakKeyDictionary
+
+import torch
+from torch import Tensor
+
+TRANSFORMER = "QwenImage21Transformer2DModel"
+
+
+@contextmanager
+def rewritten(transformer: Any) -> Iterator[None]:
+    source = sys.modules[type(transformer).__module__]
+    complex_rotation, full_step = source.apply_rotary_emb_qwen, transformer.forward
+    #: By prefix cache, since guidance alternates between two prompts.
+    tables: WeakKeyDictionary[Any, Tensor] = WeakKeyDictionary()
+    latest: dict[str, Tensor] = {}
+
+    def rotation(x: Tensor, table: Tensor, **options: Any) -> Tensor:
+        # The bf16 reference may run meanwhile, and keeps its complex table.
+        return complex_rotation(x, table, **options) if table.is_complex() else rotate(x, table)
+
+    def convert_table(module: Any, arguments: Any, table: Tensor) -> Tensor:
+        latest["table"] = real_table(table)
+        return latest["table"]
+
+    @functools.wraps(full_step)
+    def step(hidden_states: Tensor, timestep: Tensor, **rest: Any) -> Any:
+        cache = rest.get("kv_cache")
+        if rest.get("kv_cache_mode") == "cached" and cache in tables:
+            return (cached_step(transformer, hidden_states, timestep, tables[cache], cache),)
+        output = full_step(hidden_states=hidden_states, timestep=timestep, **rest)
+        unpadded = rest.get("encoder_hidden_states_mask") is None
+        if cache is not None and unpadded and len(rest["img_shapes"][0]) == 1:
+            tables[cache] = latest["table"][-hidden_states.shape[1] :]
+        return output
+
+    with (
+        transformer.pos_embed.register_forward_hook(convert_table),
+        patch.object(source, "apply_rotary_emb_qwen", rotation),
+        patch.object(transformer, "forward", step),
+    ):
+        yield
+
+
+def cached_step(
+    transformer: Any, latents: Tensor, timestep: Tensor, table: Tensor, cache: Any
+) -> Tensor:
+    """A step on the image's tokens alone.
+
+    The model's own lays out the text and positions again, in Python and with the GPU waiting,
+    and then drops the text.
+    """
+    hidden = transformer.img_in(latents)
+    time = transformer.time_text_embed(timestep.to(hidden.dtype), hidden)
+    modulation = transformer.modulation(time)
+    for index, block in enumerate(transformer.transformer_blocks):
+        hidden = block(
+            hidden, modulation, table, layer_cache=cache.get_layer(index), kv_cache_mode="cached"
+        )
+    return transformer.proj_out(transformer.norm_out(hidden, time))
+
+
+def real_table(table: Tensor) -> Tensor:
+    """[tokens, pairs] complex turns as [tokens, 2, channels]: (cos, cos) and (−sin, sin)."""
+    cos = torch.stack([table.real, table.real], -1).flatten(1)
+    sin = torch.stack([-table.imag, table.imag], -1).flatten(1)
+    return torch.stack([cos, sin], 1)
+
+
+def rotate(x: Tensor, table: Tensor) -> Tensor:
+    """The rotary embedding in real numbers, which Inductor can fuse with the norm before it."""
+    partner = x.unflatten(-1, (-1, 2)).flip(-1).flatten(-2)
+    return (x.float() * table[:, None, 0] + partner.float() * table[:, None, 1]).to(x.dtype)
