@@ -17,16 +17,16 @@ workload:
   pivot: true
   paths: [engines, inputs, plugins]
   columns: [engine_bytes, profile_min, profile_max, load_s, device_memory_bytes, difference]
-  engines: {}  # engine or .onnx files by label; with none, the built-in model
+  engines: {}  # Engine or .onnx files by label; with none, the built-in model
   # Each input's shape and fill, by name; preset for an audio DiT
   inputs:
     x: {fill: normal}
-    t: {fill: 0.5}
+    t: {fill: "0.5"}
     t5_hidden: {fill: normal}
     t5_mask: {fill: ones}
     seconds_total: {fill: L * 4096 / 44100}
     local_add_cond: {fill: zeros, shape: [1, 257, L]}
-  profiles: [[1, 1024, 4096]]  # the [min, opt, max] lengths that ONNX files are built for
-  plugins: []  # shared libraries, .py files or modules that register TensorRT plugins
-  runtime: auto  # tensorrt, tensorrt_rtx or tensorrt_lean; auto takes the first installed
-  model: auto  # the built-in model: tiny, small or large; auto is large on a GPU, else tiny
+  profiles: [[1, 1024, 4096]]  # The [min, opt, max] lengths that ONNX files are built for
+  plugins: []  # Libraries, .py files or modules that register plugins
+  runtime: auto  # tensorrt, tensorrt_rtx or tensorrt_lean; auto finds one
+  model: auto  # Built in: tiny, small or large; auto is large on a GPU

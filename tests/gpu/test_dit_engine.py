@@ -194,15 +194,24 @@ def test_engine_for_another_gpu_fails_in_tensorrts_words(library, tmp_path):
         pass
 
 
+def free_bytes():
+    torch.cuda.synchronize()
+    torch.cuda.empty_cache()
+    return torch.cuda.mem_get_info()[0]
+
+
 def test_closing_frees_the_device_memory(plan, tmp_path):
     """Reads the whole card's free memory, so it needs the card to itself."""
     weight_bytes = 4 * 4096**2
     file = plan(write_linear(tmp_path, 4096), (1, 8, 16))
     workload = make("cuda", engines={str(n): file for n in range(11)}, inputs={})
-    gpu, free, calls = engine_module.Gpu(torch.device("cuda")), [], []
+    free, calls = [], []
     for label in workload.implementations():
         with loaded(workload, label) as bind:
             calls.append(bind(8)[1])  # a call that outlives its engine must not hold it
-            assert calls[-1].report().metrics["device_memory_bytes"] >= weight_bytes
-        free.append(gpu.free_bytes())
+            reported, while_loaded = calls[-1].report().metrics["device_memory_bytes"], free_bytes()
+        free.append(free_bytes())
+        assert weight_bytes <= reported == pytest.approx(free[-1] - while_loaded, rel=0.2)
+    print(free)
+    # The first engine also loads TensorRT's own kernels, which stay.
     assert free[-1] == free[0]

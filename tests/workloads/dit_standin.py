@@ -87,6 +87,7 @@ class ICudaEngine:
 
     alive = 0
     num_io_tensors = 5
+    device_memory_size_v2 = 600
 
     def __init__(self, logger, profiles, gain=1.0, layout="Row major linear FP32", runs=True):
         self.logger, self.profiles, self.gain, self.layout = logger, profiles, gain, layout
@@ -99,6 +100,9 @@ class ICudaEngine:
 
     def create_execution_context(self):
         return Checked(IExecutionContext(self))
+
+    def get_engine_stat(self, stat):
+        return {lean.EngineStat.TOTAL_WEIGHTS_SIZE: 400}[stat]
 
     def get_tensor_name(self, index):
         return list(self.shapes)[index]
@@ -182,9 +186,6 @@ class Host:
 
     def enqueue(self, launch):
         return launch(1)
-
-    def free_bytes(self):
-        return 10**6 - 1000 * ICudaEngine.alive
 
 
 def module():

@@ -113,8 +113,8 @@ assert trt.get_plugin_registry().register_creator(creator, "")
     (tmp_path / "dit_kit").mkdir()
     (tmp_path / "dit_kit/ops.py").write_text(source.format("FromModule"))
     (tmp_path / "single.py").write_text(source.format("FromFile"))
-    monkeypatch.syspath_prepend(tmp_path)
-    plugins = ["dit_kit.ops", str(tmp_path / "single.py")]
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    plugins = [str(tmp_path / "dit_kit.ops"), str(tmp_path / "single.py")]
     assert rtx.load_plugins(plugins) == rtx.load_plugins(plugins) == []
     registry = rtx.trt.get_plugin_registry()
     for name in ("FromModule", "FromFile"):

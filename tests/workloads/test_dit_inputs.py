@@ -109,6 +109,8 @@ def test_the_profile_tuned_nearest_is_chosen():
         ("ones", torch.bool, True),
         ("zeros", torch.float16, 0),
         (-0.5, torch.bfloat16, -0.5),
+        ("-1e-05", torch.float64, -1e-5),
+        ("3", torch.int8, 3),
         ("L", torch.int32, 441),
         ("L * 4096 / 44100", torch.float32, pytest.approx(40.96)),
         ("L/4*0.5", torch.int64, 55),

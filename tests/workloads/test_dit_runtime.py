@@ -17,7 +17,9 @@ from workloads.dit_engine.fills import seeded
 from workloads.dit_engine.library import Library
 from workloads.dit_engine.settings import EngineError
 
-lean = pytest.importorskip("tensorrt_lean")
+pytest.importorskip("tensorrt_lean")
+
+import tensorrt_lean as lean
 
 from tests.workloads import dit_standin as standin
 from tests.workloads.dit_support import loaded, make, write_onnx
@@ -50,7 +52,7 @@ def test_every_runtime_call_fits_the_lean_bindings(plan):
     classes = {"runtime": "Runtime", "engine": "ICudaEngine", "context": "IExecutionContext"}
     written = {
         f"{classes[owner]}.{member}"
-        for owner, member in re.findall(r"self\._(runtime|engine|context)\.(\w+)", source)
+        for owner, member in re.findall(r"self\._?(runtime|engine|context)\.(\w+)", source)
     }
     # Only TensorRT-RTX takes the branch that makes a runtime config.
     assert written - standin.USED == {"ICudaEngine.create_runtime_config"}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import gc
 import math
 from collections.abc import Callable, Mapping
@@ -34,7 +35,7 @@ class Gpu:
 
     def __init__(self, device: torch.device) -> None:
         self.device = device
-        self._side = torch.cuda.Stream(device)
+        self._side = _side_stream(device)
 
     def enqueue(self, launch: Callable[[int], bool]) -> bool:
         """Launch in order with torch's current stream, but never on the default one.
@@ -49,12 +50,6 @@ class Gpu:
         current.wait_stream(self._side)
         return launched
 
-    def free_bytes(self) -> int:
-        """Free memory, after torch has given back what it merely caches."""
-        torch.cuda.synchronize(self.device)
-        torch.cuda.empty_cache()
-        return torch.cuda.mem_get_info(self.device)[0]
-
 
 class Engine:
     """An engine and its one execution context. `close` frees both, whoever still refers to this."""
@@ -64,22 +59,21 @@ class Engine:
         self._runtime: Any = None
         self._engine: Any = None
         self._runtime_config: Any = None
-        self._context: Any = None
+        self.context: Any = None
         self._buffers: Tensors = {}
         self._allocators: dict[str, Any] = {}
 
     def load(self, file: Path) -> None:
         trt, call = self._library.trt, self._library.call
-        free_before = self._gpu.free_bytes()
         self._runtime = call("start", trt.Runtime, self._library.logger)
         # An engine may carry host code, and a file is data: it never gets to run that.
         self._runtime.engine_host_code_allowed = False
         self._engine = call(
             f"load {file.name}", self._runtime.deserialize_cuda_engine, file.read_bytes()
         )
-        self._context = call(f"start {file.name}", self._create_context)
-        #: Weights, activations for the largest profile, and kernels.
-        self.device_bytes = max(free_before - self._gpu.free_bytes(), 0)
+        self.context = call(f"start {file.name}", self._create_context)
+        #: Weights and the largest profile's activations, by TensorRT's own count.
+        self.device_bytes = self._weight_bytes(file) + self._engine.device_memory_size_v2
 
         names = [self._engine.get_tensor_name(i) for i in range(self._engine.num_io_tensors)]
         self.inputs = [
@@ -106,26 +100,26 @@ class Engine:
             layout = self._engine.get_tensor_format_desc(name, profile)
             if "linear" not in layout.lower():
                 raise EngineError(f"{name} is in {layout}: rebuild with linear inputs and outputs")
-        if profile != self._context.active_optimization_profile:
+        if profile != self.context.active_optimization_profile:
             call(
                 f"select profile {profile}",
                 self._gpu.enqueue,
-                lambda stream: self._context.set_optimization_profile_async(profile, stream),
+                lambda stream: self.context.set_optimization_profile_async(profile, stream),
             )
         for name, values in inputs.items():
             if name in self.shape_inputs:
                 values = values.reshape(tuple(self._engine.get_tensor_shape(name)))
             else:
                 shape = tuple(values.shape)
-                call(f"give {name} the shape {shape}", self._context.set_input_shape, name, shape)
+                call(f"give {name} the shape {shape}", self.context.set_input_shape, name, shape)
             self._attach(name, values.to(self._home(name)))
-        if unspecified := call("work out the output shapes", self._context.infer_shapes):
+        if unspecified := call("work out the output shapes", self.context.infer_shapes):
             raise EngineError(f"the engine needs more to be set for {', '.join(unspecified)}")
         for name in self.outputs:
             self._prepare_output(name)
 
     def run(self) -> Tensors:
-        if not self._gpu.enqueue(self._context.execute_async_v3):
+        if not self._gpu.enqueue(self.context.execute_async_v3):
             raise self._library.failure("run the engine")
         return {
             name: self._allocators[name].output()
@@ -136,7 +130,7 @@ class Engine:
 
     def close(self) -> None:
         # TensorRT requires this order.
-        self._context = None
+        self.context = None
         self._runtime_config = None
         self._engine = None
         self._runtime = None
@@ -151,6 +145,11 @@ class Engine:
         self._runtime_config = self._engine.create_runtime_config()
         self._runtime_config.dynamic_shapes_kernel_specialization_strategy = strategies.EAGER
         return self._engine.create_execution_context(self._runtime_config)
+
+    def _weight_bytes(self, file: Path) -> int:
+        if not hasattr(self._library.trt, "EngineStat"):  # the earlier 10.x releases don't say
+            return file.stat().st_size
+        return self._engine.get_engine_stat(self._library.trt.EngineStat.TOTAL_WEIGHTS_SIZE)
 
     def _dtype(self, name: str) -> torch.dtype:
         kind = self._engine.get_tensor_dtype(name).name
@@ -177,18 +176,24 @@ class Engine:
             tensor = tensor.new_empty(1)[:0].view(tensor.shape)
         self._buffers[name] = tensor
         address = tensor.data_ptr() or tensor.untyped_storage().data_ptr()
-        self._library.call(f"bind {name}", self._context.set_tensor_address, name, address)
+        self._library.call(f"bind {name}", self.context.set_tensor_address, name, address)
 
     def _prepare_output(self, name: str) -> None:
         if name in self._allocators:
             return
-        shape = tuple(self._context.get_tensor_shape(name))
+        shape = tuple(self.context.get_tensor_shape(name))
         dtype, home = self.dtypes[name], self._home(name)
         if _is_known(shape):
             self._attach(name, torch.empty(shape, dtype=dtype, device=home))
             return
         allocator = self._allocators[name] = _make_allocator(self._library.trt, dtype, home)
-        self._library.call(f"bind {name}", self._context.set_output_allocator, name, allocator)
+        self._library.call(f"bind {name}", self.context.set_output_allocator, name, allocator)
+
+
+@functools.cache
+def _side_stream(device: torch.device) -> torch.cuda.Stream:
+    """One for all engines: torch never frees a stream, and each holds device memory."""
+    return torch.cuda.Stream(device)
 
 
 def _is_known(output_shape: tuple[int, ...]) -> bool:

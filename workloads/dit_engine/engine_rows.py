@@ -45,12 +45,12 @@ class EngineRows(Implementation):
 
     def __init__(self, job: Job) -> None:
         self._job = job
-        self._engine: Engine | None = None
+        self.engine: Engine | None = None
 
     def load(self) -> None:
         library = self._find_library()
         self._plugin_failures = library.load_plugins(self._job.plugins)
-        self._engine = engine = Engine(library, Gpu(self._job.device))
+        self.engine = engine = Engine(library, Gpu(self._job.device))
         try:
             file = self._engine_file(library)
             with stage("deserialize"):
@@ -64,7 +64,7 @@ class EngineRows(Implementation):
             log.info("%s has none of these inputs: %s", file.name, ", ".join(unused))
 
     def bind(self, problem: Problem, case: Case) -> Call:
-        engine, (length,) = self._engine, problem.shape
+        engine, (length,) = self.engine, problem.shape
         assert engine is not None
         index = choose_profile(self._profiles, length)
         engine.bind(index, {name: self._input(engine, name, length) for name in engine.inputs})
@@ -90,9 +90,9 @@ class EngineRows(Implementation):
         )
 
     def close(self) -> None:
-        if self._engine is not None:
-            self._engine.close()
-            self._engine = None
+        if self.engine is not None:
+            self.engine.close()
+            self.engine = None
 
     def _engine_file(self, library: Library) -> Path:
         raise NotImplementedError

@@ -74,7 +74,9 @@ class Library:
         if path.suffix == ".py":
             return _import_file(path)
         if not _SHARED_LIBRARY.search(plugin):
-            # The runner takes a dotted name for a file, and puts a folder before it.
+            # The runner puts the config's folder before a name that could be a file's.
+            if path.is_absolute() and str(path.parent) not in sys.path:
+                sys.path.append(str(path.parent))
             return importlib.import_module(path.name)
         # Older plugins register themselves on loading; newer ones wait to be asked.
         registry = self.trt.get_plugin_registry()

@@ -14,7 +14,7 @@ from runner import BadInput
 #: One axis of an input: a size, the length, or None to leave it to the engine.
 Axis = int | Literal["L"] | None
 
-_NUMBER = r"\d+(?:\.\d+)?(?:e-?\d+)?"
+_NUMBER = r"\d+(?:\.\d+)?(?:e[-+]?\d{1,2})?"
 _FACTOR = re.compile(rf"\s*([*/])\s*({_NUMBER})")
 _SCALED = re.compile(rf"L(?:\s*[*/]\s*{_NUMBER})*")
 
@@ -127,6 +127,8 @@ def _parse_shape(key: str, value: Any) -> tuple[Axis, ...] | None:
 def _parse_fill(key: str, value: Any) -> Literal["normal"] | float | Scaled | Path | None:
     if value is None or value == "normal":
         return value
+    if isinstance(value, str) and re.fullmatch(f"-?{_NUMBER}", value):
+        return float(value)  # the runner turns a number into text where the preset has text
     if isinstance(value, int | float) and math.isfinite(value):
         return value
     if value in ("zeros", "ones"):

@@ -48,7 +48,7 @@ class DitEngine(Workload):
         return [Problem(shape, precision) for shape in sizes.shapes]
 
     def implementations(self) -> Mapping[str, Implementation]:
-        job = Job(self.device, self.precision, self.seed, self.runtime, self.rules, self.plugins)
+        job = self._job
         if self.engines:
             return {label: UserEngine(job, label, source) for label, source in self.engines.items()}
         # Compiling makes one call, which at a GPU's length would take a CPU long.
@@ -75,6 +75,10 @@ class DitEngine(Workload):
             tolerance=TOLERANCES[self.precision],
             flops=self._dit.architecture.flops(length),
         )
+
+    @functools.cached_property
+    def _job(self) -> Job:
+        return Job(self.device, self.precision, self.seed, self.runtime, self.rules, self.plugins)
 
     @functools.cached_property
     def _dit(self) -> BuiltinDit:
