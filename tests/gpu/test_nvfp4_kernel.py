@@ -51,9 +51,10 @@ def test_random_bit_patterns(dtype, convention):
 
 
 @pytest.mark.parametrize("threads", THREADS)
+@pytest.mark.parametrize("rows", [1000, 8201], ids=["one block a thread", "two"])
 @each_convention
-def test_every_launch_width(threads, convention):
-    x = gaussian(1000, 2064).bfloat16().cuda()
+def test_every_launch_width(threads, rows, convention):
+    x = gaussian(rows, 2056).bfloat16().cuda()
     scale = reference.tensor_scale(x)
     ours = poisoned_pack(x, scale, convention, threads=threads)
     assert_same_bytes(ours, reference.pack(x, scale, convention))

@@ -108,12 +108,12 @@ def interpret():
 
     compare("many tiles", gaussian(131, 270), torch.tensor(0.002))
     # The interpreter's time goes with the number of tiles, so the other inputs get large ones.
-    kernel.TILE_ROWS = 128
+    kernel._blocks_per_thread = lambda x: 4
     inputs = finite_inputs(torch.float32) | extreme_inputs(torch.float32)
     for dtype in (torch.bfloat16, torch.float16):
         inputs[str(dtype)] = finite_inputs(dtype)["code ties at 3.0"]
     for name, (x, scale) in inputs.items():
-        compare(name, x, scale, threads=1024)
+        compare(name, x, scale, threads=512)
     x = gaussian(100, 100).bfloat16()
     assert kernel.tensor_scale(x) == reference.tensor_scale(x)
 

@@ -14,7 +14,7 @@ from workloads.nvfp4_pack.rounding import divide, encode, larger, round_scale
 
 DTYPES = (torch.bfloat16, torch.float16, torch.float32)
 DEFAULT_THREADS = 128
-TILE_ROWS = 8
+TILE_BLOCKS = 16
 
 
 def pack(
@@ -22,11 +22,14 @@ def pack(
 ) -> tuple[Tensor, Tensor]:
     """`reference.pack` in one launch. It compiles once per column count."""
     code_shape, scale_shape = packed_shapes(x.shape, convention)
+    if threads not in (64, 128, 256, 512):
+        raise ValueError(f"threads must be 64, 128, 256 or 512, not {threads!r}")
     x = _checked(x)
     codes = x.new_empty(code_shape, dtype=torch.uint8)
     scales = x.new_empty(scale_shape, dtype=torch.uint8)
-    tile_blocks = threads // TILE_ROWS
-    tiles = triton.cdiv(scale_shape[0], TILE_ROWS) * triton.cdiv(scale_shape[1], tile_blocks)
+    per_thread = _blocks_per_thread(x)
+    tile_rows = threads * per_thread // TILE_BLOCKS
+    tiles = triton.cdiv(scale_shape[0], tile_rows) * triton.cdiv(scale_shape[1], TILE_BLOCKS)
     with torch.cuda.device_of(x):
         nvfp4_pack[(tiles,)](
             x,
@@ -37,10 +40,12 @@ def pack(
             code_shape[0],
             COLUMNS=x.shape[1],
             COMFY=convention == "comfy",
-            TILE_ROWS=TILE_ROWS,
-            TILE_BLOCKS=tile_blocks,
+            TILE_ROWS=tile_rows,
+            TILE_BLOCKS=TILE_BLOCKS,
             HUGE=16 * scales.numel() >= 2**31,
             num_warps=threads // 32,
+            # Half of an SM's threads fit at 64 registers, which is worth a small spill.
+            maxnreg=64 if per_thread == 2 else None,
             enable_fp_fusion=False,
         )
     return codes, scales.view(torch.float8_e4m3fn)
@@ -54,6 +59,11 @@ def tensor_scale(x: Tensor) -> Tensor:
     with torch.cuda.device_of(x):
         nvfp4_tensor_scale[(triton.cdiv(x.numel(), tile),)](x, scale, x.numel(), tile, num_warps=8)
     return scale.view(torch.float32)
+
+
+def _blocks_per_thread(x: Tensor) -> int:
+    """Two keep more wide loads in flight, once there are enough threads to fill the GPU."""
+    return 2 if x.numel() >= 2**24 and x.shape[1] % 8 == 0 else 1
 
 
 def _checked(x: Tensor) -> Tensor:

@@ -17,7 +17,6 @@ from workloads.nvfp4_pack.activations import matrix_shapes, read_matrix
 from workloads.nvfp4_pack.check import judge
 from workloads.nvfp4_pack.video import linear_inputs
 
-DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
 THREADS = (64, 128, 256, 512)
 DISTRIBUTIONS = ("gaussian", "outliers")
 OUTLIER_SHARE = 0.01
@@ -78,10 +77,9 @@ class Nvfp4Pack(Workload):
         )
 
     def _matrix(self, problem: Problem) -> Tensor:
-        dtype = DTYPES[problem.precision]
         if self.activations:
-            return read_matrix(self.activations, problem.name).to(self.device, dtype)
-        x = torch.randn(problem.shape, dtype=dtype, device=self.device)
+            return read_matrix(self.activations, problem.name).to(self.device, self.dtype)
+        x = torch.randn(problem.shape, dtype=self.dtype, device=self.device)
         if self.distribution == "outliers":
             columns = x.shape[1]
             x[:, torch.randperm(columns)[: math.ceil(OUTLIER_SHARE * columns)]] *= OUTLIER_GAIN
