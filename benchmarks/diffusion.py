@@ -57,7 +57,6 @@ COLUMNS = [
     ("Step, ms", "step_s", 1e3, ".1f"),
     ("Quantize, s", "quantize_s", 1, ".1f"),
     ("Weights, GB", "weight_bytes", 1e-9, ".2f"),
-    ("Peak, GB", "peak_memory_bytes", 1e-9, ".1f"),
     ("Latent error", "error", 1, ".3f"),
     ("PSNR, dB", "psnr_db", 1, ".1f"),
 ]

@@ -29,7 +29,7 @@ def bound():
     rows = []
 
     def bind(name, **keys):
-        workload = Diffusion(blocks=2, steps=3, images=1, calibration_steps=2, **keys)
+        workload = Diffusion(**{"blocks": 2, "steps": 3, "calibration_steps": 2} | keys)
         workload.device, workload.precision, workload.seed = DEVICE, name.partition("_")[0], 0
         (problem,) = workload.problems(Sizes([(256, 256)]))
         rows.append(workload.implementations()[name])
@@ -50,9 +50,8 @@ def launches(pattern, found):
     return sum(count for name, count in found.items() if re.search(pattern, name))
 
 
-@pytest.mark.parametrize("name", ["fp8_eager", "fp8_accelerated"])
-def test_a_layer_forced_back_to_bf16_fails_the_evidence(bound, name):
-    row, case, call = bound(name, kv_cache=False, emulate_casts=True)
+def test_a_layer_forced_back_to_bf16_fails_the_evidence(bound):
+    row, case, call = bound("fp8_eager")
     assert not call.emulated
     assert not case.check(call.run()).wrong
     assert unmet(call.expect, kernels(call)) == ""
@@ -110,11 +109,17 @@ def test_native_fp8_equals_its_emulation(rows):
     assert (native - layer(x)).norm() < 5e-3 * native.norm()
 
 
-def test_accelerated_nvfp4_from_the_command_line(cli):
-    rows = "workload.rows=[nvfp4_accelerated]"
-    done = cli(*SMALL, "precision=nvfp4", "sizes=256", "workload.kv_cache=false", rows)
-    assert done.code == 0, done.out + done.err
-    assert list(done.rows.emulated) == [not fp4.has_fp4(DEVICE)]
+@pytest.mark.parametrize("precision", ["fp8", "nvfp4"])
+def test_an_accelerated_row_passes_and_caches_only_the_prefix(bound, precision):
+    row, case, call = bound(f"{precision}_accelerated", steps=1, emulate_casts=True)
+    caches = []
+    row.painter.transformer.register_forward_pre_hook(
+        lambda module, arguments, named: caches.append(named["kv_cache"]), with_kwargs=True
+    )
+    assert not case.check(call.run()).wrong
+    assert unmet(call.expect, kernels(call)) == ""
+    for part in caches[0].get_layer(0).get():
+        assert part.untyped_storage().nbytes() == part.nbytes
 
 
 def test_running_out_of_memory_keeps_the_smaller_size(cli):

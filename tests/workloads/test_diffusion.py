@@ -139,6 +139,10 @@ def test_the_number_of_timed_images(keys, counts):
     assert found == counts
 
 
+def test_the_profiled_step_is_the_eleventh_or_the_last():
+    assert [Settings(steps=steps).profiled_step for steps in (40, 11, 4)] == [10, 10, 3]
+
+
 def test_the_yaml_and_the_constructor_have_the_same_defaults(request):
     import yaml
 
@@ -357,7 +361,7 @@ def test_native_nvfp4_must_show_fp4_kernels():
 
 
 def test_the_default_job_from_the_command_line(cli):
-    done = cli("workload=diffusion", "device=cpu", "workload.steps=12")
+    done = cli("workload=diffusion", "device=cpu", "workload.steps=4")
     assert done.code == 0, done.out + done.err
     rows = done.rows.set_index("impl")
     assert rows.status.to_dict() == dict.fromkeys(
@@ -365,7 +369,7 @@ def test_the_default_job_from_the_command_line(cli):
     )
     assert list(rows.samples) == [2, 5, 5]
     assert list(rows.emulated) == [False, True, True]
-    assert list(rows.profile_step) == [10] * 3
+    assert list(rows.profile_step) == [3] * 3
     assert (rows.step_s < rows.denoise_s).all()
     assert (rows.denoise_s < rows.max_s).all()
     assert rows[["load_s", "warmup_s", "vae_s"]].gt(0).all(axis=None)

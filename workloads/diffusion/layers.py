@@ -158,17 +158,26 @@ KINDS: dict[str, type[QuantizedLinear]] = {"fp8": Fp8Linear, "nvfp4": Nvfp4Linea
 def low_rank(matrix: Tensor, rank: int, iterations: int = 3) -> tuple[Tensor, Tensor]:
     """bf16 factors whose product is close to the best of that rank.
 
-    This is `torch.svd_lowrank`'s subspace iteration with its own seed and without the final SVD,
-    which only rotates the factors.
+    This is subspace iteration as in `torch.svd_lowrank`, with a cheaper QR and without the final
+    SVD, which only rotates the factors. It runs five times for each layer.
     """
     # A branch of nearly full rank would be the whole layer in bf16 under a 4-bit name.
     rank = min(rank, min(matrix.shape) // 8)
     generator = torch.Generator(matrix.device).manual_seed(0)
     down = torch.randn(rank, matrix.shape[1], generator=generator, device=matrix.device)
     for _ in range(iterations):
-        up = torch.linalg.qr(matrix @ down.T).Q
+        up = _orthonormal(matrix @ down.T)
         down = up.T @ matrix
     return up.bfloat16(), down.bfloat16()
+
+
+def _orthonormal(columns: Tensor) -> Tensor:
+    """Cholesky QR, which is mostly matmul and so suits a GPU. Dependent columns shrink to zero."""
+    columns = columns.double()
+    gram = columns.T @ columns
+    gram.diagonal().add_(gram.trace() * 1e-12 + 1e-100)
+    factor = torch.linalg.cholesky_ex(gram, upper=True).L
+    return torch.linalg.solve_triangular(factor, columns, upper=True, left=False).float()
 
 
 def _scale(values: Tensor, largest: float) -> Tensor:

@@ -38,6 +38,8 @@ def rewritten(transformer: Any) -> Iterator[None]:
         if rest.get("kv_cache_mode") == "cached" and cache in tables:
             return (cached_step(transformer, hidden_states, timestep, tables[cache], cache),)
         output = full_step(hidden_states=hidden_states, timestep=timestep, **rest)
+        if rest.get("kv_cache_mode") == "extract":
+            _compact(cache)
         unpadded = rest.get("encoder_hidden_states_mask") is None
         if cache is not None and unpadded and len(rest["img_shapes"][0]) == 1:
             tables[cache] = latest["table"][-hidden_states.shape[1] :]
@@ -49,6 +51,12 @@ def rewritten(transformer: Any) -> Iterator[None]:
         patch.object(transformer, "forward", step),
     ):
         yield
+
+
+def _compact(cache: Any) -> None:
+    """Inductor drops the model's own copies, so the prefix would pin every token's K and V."""
+    for layer in cache.layer_caches:
+        layer.store(*(part.clone(memory_format=torch.contiguous_format) for part in layer.get()))
 
 
 def cached_step(
