@@ -30,8 +30,7 @@ def test_two_profile_minimums_and_a_bad_engine(cli, tmp_path):
         "junk: junk.plan, all: scale_fp16.onnx}"
     )
     done = cli("workload=dit_engine", f"workload.engines={engines}", "iterations=quick")
-    print(done.out, done.err)
-    assert done.code == 1
+    assert done.code == 1, done.err
     rows = dict(list(done.rows.groupby("impl")))
     assert list(rows["long"]["status"]) == ["skipped"] * 3 + ["ok"] * 5
     assert "256 to 4096" in rows["long"]["reason"].iloc[0]
@@ -48,6 +47,5 @@ def test_two_profile_minimums_and_a_bad_engine(cli, tmp_path):
     assert re.search(r"^256 +\d.* error +\d", done.out, re.MULTILINE)
     assert "Serialization" in (done.run / "run.log").read_text()
     table = cli("summary", done.run, "--pivot", "--format", "tsv").out.splitlines()
-    print(*table, sep="\n")
     assert len(table) == 9
     assert table[0].split("\t")[-3:] == ["long", "junk", "all"]

@@ -134,6 +134,8 @@ class BuiltinEngine(EngineRows):
 
     def _engine_file(self, library: Library) -> Path:
         require_builder(library)
+        if self._job.precision == "fp32" and library.name == "tensorrt_rtx":
+            raise Skip(f"{library.title} multiplies fp32 as TF32 regardless: use precision=tf32")
         return self._build(library, self._export(), self._build_profiles)
 
 

@@ -27,7 +27,7 @@ class Library:
     """One TensorRT package. It keeps the first logger that it is given, so there is one of each."""
 
     def __init__(self, name: str, module: Any) -> None:
-        self.trt = module
+        self.name, self.trt = name, module
         #: The package and its version, as rows show it.
         self.title = f"{name} {module.__version__}"
         self._errors: list[str] = []
