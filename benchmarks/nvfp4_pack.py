@@ -1,28 +1,24 @@
 """Our NVFP4 packer beside comfy-kitchen's CUDA packer and a plain copy.
 
-`--variants` adds other launch widths, input types and conventions, and the tensor scale.
+`--variants` instead times our kernels alone: other widths, types and conventions, and the scale.
 """
 
 from __future__ import annotations
 
 import sys
 import tempfile
+from collections.abc import Callable
+from functools import partial
 
 import pandas as pd
 import torch
 
 import runner
 from benchmarks.verdicts import print_table, print_target
+from workloads.nvfp4_pack.workload import THREADS
 
 LARGE = ["16384x8192", "32768x12288"]
 SIZES = ["128x1024", "512x1024", "1024x4096", "4096x4096", "16413x5120", *LARGE]
-VARIANTS = [
-    "workload.threads=[64,128,256,512]",
-    "precision=fp16",
-    "precision=fp32",
-    "workload.convention=torchao",
-    "workload.include_scale=true",
-]
 
 
 def run(*overrides: str) -> pd.DataFrame:
@@ -77,16 +73,36 @@ def against_comfy_kitchen() -> bool:
 
 
 def variants() -> None:
-    frame = pd.concat(
-        run(f"sizes={LARGE[0]}", variant).assign(variant=f"`{variant}`") for variant in VARIANTS
-    )
-    ours = frame[frame["impl"].str.startswith("ours") & (frame["status"] == "ok")]
-    table = figures(ours.set_index(["variant", "impl"])).reset_index()
-    print_table([f"at {LARGE[0]}", *table.columns[1:]], table.itertuples(index=False))
+    from workloads.nvfp4_pack import kernel
+
+    x = torch.randn(16384, 8192, device="cuda")
+    bf16, fp16, scale = x.bfloat16(), x.half(), kernel.tensor_scale(x)
+    written = sum(part.nbytes for part in kernel.pack(bf16, scale))
+    calls: dict[str, tuple[Callable[[], object], int]] = {
+        "plain copy of the fp32 input": (partial(torch.empty_like(x).copy_, x), 2 * x.nbytes),
+        **{
+            f"{n} threads": (partial(kernel.pack, bf16, scale, threads=n), bf16.nbytes + written)
+            for n in THREADS
+        },
+        "fp16": (partial(kernel.pack, fp16, scale), fp16.nbytes + written),
+        "fp32": (partial(kernel.pack, x, scale), x.nbytes + written),
+        "`torchao`": (partial(kernel.pack, bf16, scale, "torchao"), bf16.nbytes + written),
+        "the tensor scale alone": (partial(kernel.tensor_scale, bf16), bf16.nbytes),
+        "the tensor scale, then packing": (
+            lambda: kernel.pack(bf16, kernel.tensor_scale(bf16)),
+            2 * bf16.nbytes + written,
+        ),
+    }
+    rows = []
+    for name, (call, touched) in calls.items():
+        seconds = runner.measure(call, iterations="fixed").median_s
+        rows.append([name, f"{seconds * 1e6:.1f}", f"{touched / seconds / 1e9:.0f}"])
+    print(torch.cuda.get_device_name(), "torch", torch.__version__)
+    print_table(["at 16384x8192", "µs", "GB/s"], rows)
 
 
 if __name__ == "__main__":
-    met = against_comfy_kitchen()
     if "--variants" in sys.argv[1:]:
         variants()
-    sys.exit(not met)
+    else:
+        sys.exit(not against_comfy_kitchen())
