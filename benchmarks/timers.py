@@ -47,20 +47,26 @@ def cool_down() -> None:
     time.sleep(0.15)
 
 
-def independent_cupti_us(kernel: Kernel, cold: bool) -> float:
-    """The summed durations of a call's kernels under torch.profiler, with none of the runner's code."""
-    flush = torch.empty(256 * 2**20, dtype=torch.uint8, device=GPU)
+def independent_cupti_us(kernel: Kernel, cold: bool) -> tuple[float, float]:
+    """A call's span and its kernels' summed durations, with none of the runner's code.
+
+    They differ where cuBLAS clears a workspace first, as the GPU pauses between the two.
+    """
+    separator = torch.empty(256 * 2**20 if cold else 1, dtype=torch.uint8, device=GPU)
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
-        for _ in range(30):
-            if cold:
-                flush.fill_(1)
+        torch.cuda._sleep(20_000_000)  # The host queues all the calls behind this.
+        for _ in range(20):
+            separator.fill_(1)
             kernel()
-            torch.cuda.synchronize()
-    events = [event for event in profile.events() if event.device_type == DeviceType.CUDA]
-    durations: dict[str, list[float]] = {}
-    for event in events:
-        durations.setdefault(event.name, []).append(event.device_time)
-    return sum(median(times) for name, times in durations.items() if "Fill" not in name)
+    events = (event for event in profile.events() if event.device_type == DeviceType.CUDA)
+    calls: list[list[Any]] = []
+    for event in sorted(events, key=lambda event: event.time_range.start):
+        if "Fill" in event.name:
+            calls.append([])
+        elif calls:
+            calls[-1].append(event.time_range)
+    spans = [call[-1].end - call[0].start for call in calls]
+    return median(spans), median(sum(part.end - part.start for part in call) for call in calls)
 
 
 def check_ruler() -> bool:
@@ -88,16 +94,18 @@ def check_gemms() -> bool:
             cool_down()
             ours = runner.measure(kernel, cache=cache).median_s * 1e6
             cool_down()
-            truth = independent_cupti_us(kernel, cold=cache == "cold")
-            gaps.append(abs(ours / truth - 1))
-            row += [f"{truth:.2f}", f"{ours:.2f}"]
+            span, summed = independent_cupti_us(kernel, cold=cache == "cold")
+            gaps.append((abs(ours / span - 1), abs(ours / summed - 1)))
+            row += [f"{span:.2f} ({summed:.2f})", f"{ours:.2f}"]
         for method in list(METHODS.values())[1:]:
             cool_down()
             row.append(f"{method(kernel):.2f}")
         rows.append(row)
     ours_headings = ["CUPTI, cold", "runner, cold", "CUPTI, warm", "runner, warm"]
     print_table(["FP8 GEMM, µs", *ours_headings, *list(METHODS)[1:]], rows)
-    return print_target(max(gaps) <= 0.03, "within 3% of CUPTI", f"at most {max(gaps):.1%}")
+    from_span, from_sum = map(max, zip(*gaps, strict=True))
+    measured = f"at most {from_span:.1%}, and {from_sum:.1%} from the summed kernels in brackets"
+    return print_target(from_span <= 0.03, "within 3% of CUPTI's span", measured)
 
 
 def check_cost() -> bool:

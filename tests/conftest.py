@@ -63,3 +63,43 @@ def faulty():
     """Overrides that add the named functions of faulty_gemms.py as implementations."""
     file = ROOT / "tests" / "faulty_gemms.py"
     return lambda *names: [f"+workload.impls.{name}={file}:{name}" for name in names]
+
+
+@pytest.fixture
+def jobs(tmp_path, monkeypatch):
+    """The jobs that a command line asks for, read in an empty folder."""
+    from runner.cli.arguments import parse
+    from runner.cli.request import read_request
+
+    monkeypatch.chdir(tmp_path)
+    return lambda *args: read_request(parse(list(map(str, args)))).jobs
+
+
+@pytest.fixture
+def command(capsys):
+    """Run a command in this process, which is quicker where it starts no worker."""
+    from runner.cli.main import main
+
+    def invoke(*args):
+        code = main(list(map(str, args)))
+        return Outcome(code, *capsys.readouterr(), None)
+
+    return invoke
+
+
+@pytest.fixture
+def saved_job(tmp_path):
+    """Write a job directory. Each row is a dict of what differs from a plain `ok` row."""
+    from runner.store.records import Plan, Row
+    from runner.store.write import ResultsFile, write_job
+
+    def write(name, *rows, **plan):
+        plain = {"workload": "w", "precision": "fp8", "device": "cuda:0", "size": "512"}
+        plain |= {"impl": "base", "baseline": "base", "status": "ok", "timer": "kernel"}
+        plain |= {"cache": "cold", "samples_s": [1e-5] * 20}
+        write_job(tmp_path / name, "format: 1\n", Plan(**plan), {})
+        with ResultsFile(tmp_path / name) as results:
+            results.append([Row(**plain | row) for row in rows])
+        return tmp_path / name
+
+    return write

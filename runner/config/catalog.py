@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Mapping, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any, cast
 
@@ -33,6 +34,7 @@ def register_schema() -> None:
     ConfigStore.instance().store(name="schema", node=Config)
 
 
+@cache
 def builtin_targets() -> set[str]:
     files = (CONF / "workload").glob("*.yaml")
     return {yaml.safe_load(file.read_bytes())["workload"]["_target_"] for file in files}

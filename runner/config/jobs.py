@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -14,11 +14,13 @@ from runner.config.errors import BadKey
 from runner.config.overrides import Overrides
 from runner.config.paths import KeyPath, anchor_paths
 from runner.config.schema import Config
-from runner.config.settings import Axis, Setting, apply
+from runner.config.settings import Axis, Setting, Step, apply
 from runner.config.shared import SharedFile, sweep_values
-from runner.config.sizes import MAX_CASES, is_preset_name, split_sizes, too_many_cases
+from runner.config.sizes import MAX_CASES, split_sizes, too_many_cases
 from runner.config.validate import check_device, choose, validate
 from runner.workload import BadInput
+
+_KEYS_THAT_SET_SIZES = ("sizes", "sizes.shapes", "workload", "experiment")
 
 
 @dataclass
@@ -35,23 +37,24 @@ def build_jobs(catalog: Catalog, shared: SharedFile, overrides: Overrides) -> li
     axes = [*file_axes, *overrides.axes]
     fixed = [*shared.settings, *overrides.settings]
 
-    def settings_of(steps: Sequence[tuple[Any, list[Setting]]]) -> list[Setting]:
+    def settings_of(steps: Sequence[Step]) -> list[Setting]:
         return [*fixed, *(setting for _, settings in steps for setting in settings)]
 
     first = layers.tree(settings_of([axis.steps[0] for axis in axes]))
     taken = named | {axis.key for axis in axes} | {setting.key for setting in shared.settings}
     axes = [*_experiment_axes(first["sweep"], taken), *axes]
-    _check_case_count(axes, len(split_sizes(first["sizes"]["shapes"])))
 
-    jobs, cases = [], 0
-    for steps in itertools.product(*(axis.steps for axis in axes)):
-        config = layers.config(settings_of(steps))
-        swept = {axis.key: value for axis, (value, _) in zip(axes, steps, strict=True)}
-        jobs.append(Job(config, swept))
-        cases += len(config.sizes.shapes)
-        if cases > MAX_CASES:
-            raise too_many_cases("sweep")
-    return jobs
+    def count_sizes(steps: Sequence[Step]) -> int:
+        return len(split_sizes(layers.tree(settings_of(steps))["sizes"]["shapes"]))
+
+    _check_case_count(axes, count_sizes)
+    return [
+        Job(
+            layers.config(settings_of(steps)),
+            {axis.key: value for axis, (value, _) in zip(axes, steps, strict=True)},
+        )
+        for steps in itertools.product(*(axis.steps for axis in axes))
+    ]
 
 
 def _experiment_axes(sweep: dict[str, Any], taken: set[str]) -> list[Axis]:
@@ -62,18 +65,17 @@ def _experiment_axes(sweep: dict[str, Any], taken: set[str]) -> list[Axis]:
     ]
 
 
-def _check_case_count(axes: list[Axis], sizes_per_job: int) -> None:
-    """Refuse a huge sweep before any time goes into composing it."""
-    for axis in axes:
-        if axis.key == "sizes":
-            sizes_per_job = 0
-            for value, _ in axis.steps:
-                sizes_per_job += 1 if is_preset_name(value) else len(split_sizes(value))
-                if sizes_per_job > MAX_CASES:
-                    break
-    other_jobs = math.prod(len(axis.steps) for axis in axes if axis.key != "sizes")
-    if other_jobs * max(sizes_per_job, 1) > MAX_CASES:
+def _check_case_count(axes: list[Axis], count_sizes: Callable[[Sequence[Step]], int]) -> None:
+    """Refuse a huge sweep before time goes into composing every job of it."""
+    if math.prod(len(axis.steps) for axis in axes) > MAX_CASES:
         raise too_many_cases("sweep")
+    sizing = [axis for axis in axes if axis.key in _KEYS_THAT_SET_SIZES]
+    others = [axis for axis in axes if axis.key not in _KEYS_THAT_SET_SIZES]
+    copies, cases = math.prod(len(axis.steps) for axis in others), 0
+    for steps in itertools.product(*(axis.steps for axis in sizing)):
+        cases += copies * count_sizes([*steps, *(axis.steps[0] for axis in others)])
+        if cases > MAX_CASES:
+            raise too_many_cases("sweep")
 
 
 @dataclass

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from runner.config.errors import BadKey, unknown
+from runner.config.schema import workload_defaults
 from runner.config.sizes import is_preset_name
 
 GROUPS = ("workload", "precision", "device", "sizes", "iterations", "experiment")
@@ -35,20 +36,30 @@ class Setting:
     @property
     def is_choice(self) -> bool:
         """Whether this picks an option of a config group."""
+        if self.mode == "delete":
+            return False
         if self.key == "sizes":
             return is_preset_name(self.value)
         return self.key in GROUPS and not isinstance(self.value, dict)
 
 
+#: One value of a swept key, and the settings that apply it.
+Step = tuple[Any, list[Setting]]
+
+
 @dataclass(frozen=True)
 class Axis:
-    """A swept key. Each step has the value to show and the settings that apply it."""
+    """A swept key."""
 
     key: str
-    steps: list[tuple[Any, list[Setting]]]
+    steps: list[Step]
 
 
 def apply(tree: dict[str, Any], setting: Setting) -> None:
+    is_own_key = len(setting.path) == 2 and setting.path[1] not in workload_defaults()
+    may_go = len(setting.path) > 2 or (setting.path[0] == "workload" and is_own_key)
+    if setting.mode == "delete" and not may_go:
+        raise BadKey(setting.key, f"{setting.key} can't be removed. Give it another value.")
     if setting.key in ("sizes", "sizes.shapes") and not isinstance(setting.value, dict):
         params = tree["sizes"]["params"] if setting.key == "sizes.shapes" else {}
         tree["sizes"] = {"shapes": setting.value, "cpu_shapes": None, "params": params}

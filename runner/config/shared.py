@@ -6,6 +6,7 @@ import json
 import re
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ import yaml
 
 from runner.config.schema import POLICY_KEYS, Config
 from runner.config.settings import GROUPS, Axis, Setting
-from runner.config.sizes import split_sizes
+from runner.config.sizes import MAX_CASES, split_sizes, too_many_cases
 from runner.config.trust import check_setting, remember_own
 from runner.config.yaml_reader import Section, read_yaml
 from runner.workload import BadInput
@@ -118,6 +119,10 @@ class _Reader:
     path: Path
     trusted: bool
 
+    @cached_property
+    def folder(self) -> Path:
+        return self.path.absolute().parent
+
     def entries(self, section: Section) -> Iterator[tuple[str, Any, str]]:
         for key, value in section.items():
             yield key, value, f"{self.path}:{section.lines[key]}"
@@ -133,7 +138,7 @@ class _Reader:
             for name, child, child_where in self.entries(value):
                 yield from self.flatten((*path, name), child, child_where)
             return
-        setting = Setting(path, _plain(value), "file", where, self.path.absolute().parent)
+        setting = Setting(path, _plain(value), "file", where, self.folder)
         if len(path) == 1 and value is None:
             raise BadInput(f"{where}: '{setting.key}' has no value. Give it one, or remove it.")
         if setting.is_choice and (isinstance(value, list) or "," in str(value)):
@@ -147,14 +152,19 @@ class _Reader:
     def axes(self, sweep: Any, where: str) -> list[Axis]:
         if not isinstance(sweep, Section):
             raise BadInput(f"{where}: 'sweep' must map keys to lists of values.")
-        axes = []
+        swept, jobs = [], 1
         for key, values, key_where in self.entries(sweep):
             try:
                 steps = sweep_values(key, values)
+                if (jobs := jobs * len(steps)) > MAX_CASES:
+                    raise too_many_cases(key)
             except BadInput as error:
                 raise BadInput(f"{key_where}: {error}") from None
-            axes.append(Axis(key, [(_plain(v), self.settings(key, v, key_where)) for v in steps]))
-        return axes
+            swept.append((key, steps, key_where))
+        return [
+            Axis(key, [(_plain(step), self.settings(key, step, key_where)) for step in steps])
+            for key, steps, key_where in swept
+        ]
 
     def defaults(self, entries: Any, where: str) -> Iterator[Setting]:
         """Group choices written as in a Hydra experiment file."""

@@ -37,6 +37,8 @@ def split_sizes(value: Any) -> list[Any]:
         if sizes[MAX_CASES:]:
             raise too_many_cases("sizes")
         return list(sizes)
+    if value.count(",") >= MAX_CASES:
+        raise too_many_cases("sizes")
     return [part.strip() for part in value.split(",")]
 
 

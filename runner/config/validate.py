@@ -48,6 +48,8 @@ def validate(tree: dict[str, Any]) -> Config:
     _check_range("seed", config.seed, at_least=0, at_most=2**63 - 1)
     _check_range("repeats", config.repeats, at_least=1, at_most=10_000)
     _check_range("timeout", config.timeout, at_least=0.001)
+    if not config.out:
+        raise BadKey("out", "out is empty. Name a folder, or . for this one.")
     check_iterations(config.iterations)
     _normalize_sizes(config)
     return config
@@ -118,5 +120,7 @@ def _check_expectation(key: str, launches: Any) -> None:
 def _normalize_sizes(config: Config) -> None:
     sizes, axes = config.sizes, config.workload["axes"]
     sizes.shapes = [format_shape(shape) for shape in parse_shapes(sizes.shapes, axes)]
+    if not sizes.shapes and not sizes.params and not config.workload_options:
+        raise BadKey("sizes", "There are no sizes. Write sizes=512, or name a preset.")
     if sizes.cpu_shapes is not None:
         sizes.cpu_shapes = [format_shape(shape) for shape in parse_shapes(sizes.cpu_shapes, axes)]

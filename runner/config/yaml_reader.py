@@ -19,6 +19,8 @@ from runner.workload import BadInput
 MAX_BYTES = 2**20
 MAX_DEPTH = 20
 MAX_VALUES = 120_000
+#: Long text counts as several values, or an alias of it could expand to gigabytes.
+_CHARACTERS_PER_VALUE = 20
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
@@ -123,6 +125,7 @@ class _Builder:
         values_before, deepest_before, self.deepest = self.values, self.deepest, 0
         self.spend(event, 1, depth)
         if isinstance(event, yaml.ScalarEvent):
+            self.spend(event, len(event.value) // _CHARACTERS_PER_VALUE, depth)
             value = self.scalar(event)
         elif isinstance(event, yaml.SequenceStartEvent):
             value = [self.value(item, depth + 1) for item in self.children()]
@@ -142,7 +145,9 @@ class _Builder:
         for event in self.children():
             if not isinstance(event, yaml.ScalarEvent):
                 raise self.refuse(event, "A key must be plain text.")
-            key, value = event.value, self.value(next(self.events), depth)
+            key, depth_below = event.value, depth + event.value.count(".")
+            self.spend(event, len(key) // _CHARACTERS_PER_VALUE, depth_below)
+            value = self.value(next(self.events), depth_below)
             if key == "<<":
                 merged += value if isinstance(value, list) else [value]
                 if not all(isinstance(source, Section) for source in merged):

@@ -62,28 +62,31 @@ class Entrant:
 
 
 class Contest:
-    def __init__(self, config: Config, job: Path, device: torch.device, problem: Problem) -> None:
-        self.config, self.job, self.device, self.problem = config, job, device, problem
+    def __init__(
+        self, config: Config, job: Path, device: torch.device, problem: Problem, case: Case
+    ) -> None:
+        self.config, self.job, self.device = config, job, device
+        self.problem, self.case = problem, case
+        self.switches, self.checker = Switches(), Checker(case)
         self.method = Method(config.timer, config.cache, config.iterations)
         self.current: Entrant | None = None
 
-    def run(self, case: Case, entrants: list[Entrant], announce_case: Callable[[], None]) -> None:
-        self.case, self.switches = case, Switches()
+    def run(self, entrants: list[Entrant], announce_case: Callable[[], None]) -> None:
         self.each(entrants, self.bind)
-        if not _still_in(entrants):
+        if not still_in(entrants):
             return
         announce_case()
         self.switches.restore()
-        self.checker = Checker(case)
+        self.checker.compute_reference()
         self.each(entrants, self.check)
-        for entrant in _still_in(entrants):
+        for entrant in still_in(entrants):
             if entrant.call.samples is not None:
                 self.time([entrant])
-        self.time([entrant for entrant in _still_in(entrants) if entrant.call.samples is None])
+        self.time([entrant for entrant in still_in(entrants) if entrant.call.samples is None])
         self.each(entrants, self.conclude)
 
     def each(self, entrants: list[Entrant], step: Callable[[Entrant], None]) -> None:
-        for entrant in _still_in(entrants):
+        for entrant in still_in(entrants):
             self.take_turn(entrant)
             with self.blame():
                 step(entrant)
@@ -103,8 +106,7 @@ class Contest:
         except (Exception, SystemExit) as error:
             assert self.current
             self.current.row.status, self.current.row.reason = classify(error, self.device)
-            if hasattr(self, "checker"):
-                self.checker.inputs.restore()
+            self.checker.inputs.restore()
 
     def bind(self, entrant: Entrant) -> None:
         before = memory.in_use(self.device)
@@ -132,7 +134,7 @@ class Contest:
 
     def time(self, entrants: list[Entrant]) -> None:
         """Interleave the entrants' samples. If one fails, start again without it."""
-        while entrants := _still_in(entrants):
+        while entrants := still_in(entrants):
             for entrant in entrants:
                 entrant.subject = replace(entrant.subject, samples=[], spent_s=0.0, stop="")
                 entrant.stages.take()
@@ -229,5 +231,5 @@ def record_stages(row: Row, seconds: dict[str, list[float]]) -> None:
     row.metrics |= {f"{name}_s": median(times) for name, times in seconds.items()}
 
 
-def _still_in(entrants: list[Entrant]) -> list[Entrant]:
+def still_in(entrants: list[Entrant]) -> list[Entrant]:
     return [entrant for entrant in entrants if entrant.row.status == "ok"]

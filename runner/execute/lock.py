@@ -9,11 +9,15 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+#: The GPUs whose lock this process holds, or its supervisor holds for it. Code that calls
+#: `runner.measure` inside a worker would otherwise wait for its own run.
+held: set[str] = set()
+
 
 @contextmanager
 def gpu_lock(uuid: str, say: Callable[[str], None]) -> Iterator[None]:
     """Hold the lock of the GPU with this UUID. The system frees it if the process dies."""
-    if not uuid:
+    if not uuid or uuid in held:
         yield
         return
     # Not TMPDIR, which differs between users and jobs that must see each other's locks.
@@ -24,7 +28,9 @@ def gpu_lock(uuid: str, say: Callable[[str], None]) -> Iterator[None]:
     except Timeout:
         say(f"Waiting for GPU {uuid}: another run is timing on it.")
         lock.acquire()
+    held.add(uuid)
     try:
         yield
     finally:
+        held.discard(uuid)
         lock.release()

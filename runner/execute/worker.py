@@ -17,9 +17,9 @@ import torch
 
 from runner.config.errors import first_line
 from runner.config.schema import Config
-from runner.execute.contest import Contest, DeviceLost, Entrant, classify, record_stages
+from runner.execute import lock
+from runner.execute.contest import Contest, DeviceLost, Entrant, classify, record_stages, still_in
 from runner.execute.loading import load_workload
-from runner.execute.lock import gpu_lock
 from runner.execute.position import ALL, Position
 from runner.measurement import memory
 from runner.measurement.device import device_name, gpu_uuid, resolve_device
@@ -43,7 +43,7 @@ def work(request: dict[str, Any], send: Send) -> None:
             device = resolve_device(request["device"])
             if device.type == "cuda":
                 torch.cuda.set_device(device)
-            with gpu_lock(gpu_uuid(device), lambda text: send({"say": text})):
+            with lock.gpu_lock(gpu_uuid(device), lambda text: send({"say": text})):
                 send({"device_name": device_name(device), "timers": check_timers(device)})
         else:
             _Session(request, send).run()
@@ -84,6 +84,7 @@ class _Session:
     def run(self) -> None:
         if self.device.type == "cuda":
             torch.cuda.set_device(self.device)
+            lock.held.add(gpu_uuid(self.device))
         else:
             _limit_memory()
         names = list(self.loaded.impls)
@@ -94,32 +95,31 @@ class _Session:
                     wanted = [name for name in case.impls if name in group]
                     if wanted := [n for n in wanted if case.key(n, self.repeat) in self.missing]:
                         self.run_case(index, wanted)
+                        self.release_memory()
                 self.close_loaded()
 
     def run_case(self, index: int, names: list[str]) -> None:
         planned, problem = self.loaded.cases[index], self.loaded.problems[index]
-        self.send({"started": index, "impls": names})
+        self.send({"started": index})
         print(f"--- {planned.precision} {planned.size} {planned.case}: {', '.join(names)}")
         entrants = [self.enter(index, name) for name in names]
-        announce_case = partial(self.position.set, index, ALL)
-        if not self.loaded.workload.together:
-            announce_case = entrants[0].announce
-        if any(entrant.row.status == "ok" for entrant in entrants):
-            announce_case()
-            try:
+        whole_case = partial(self.position.set, index, ALL)
+        announce_case = whole_case if self.loaded.workload.together else entrants[0].announce
+        try:
+            if still_in(entrants):
+                announce_case()
                 with Switches():
                     torch.manual_seed(self.config.seed)
-                    contest = Contest(self.config, self.job, self.device, problem)
-                    contest.run(self.loaded.workload.case(problem), entrants, announce_case)
-            except DeviceLost:
-                raise
-            except (Exception, SystemExit) as error:
-                status, reason = classify(error, self.device)
-                for row in (entrant.row for entrant in entrants if entrant.row.status == "ok"):
-                    row.status, row.reason = status, reason
+                    case = self.loaded.workload.case(problem)
+                    contest = Contest(self.config, self.job, self.device, problem, case)
+                    contest.run(entrants, announce_case)
+        except DeviceLost:
+            raise
+        except (Exception, SystemExit) as error:
+            status, reason = classify(error, self.device)
+            for entrant in still_in(entrants):
+                entrant.row.status, entrant.row.reason = status, reason
         self.send({"rows": [asdict(entrant.row) for entrant in entrants]})
-        contest = entrants = announce_case = None  # type: ignore[assignment]
-        self.release_memory()
 
     def enter(self, index: int, name: str) -> Entrant:
         planned = self.loaded.cases[index]

@@ -20,16 +20,21 @@ SLOW_CALL_S = 1.0
 
 class Checker:
     def __init__(self, case: Case) -> None:
+        self.case = case
         self.inputs = Inputs(case.inputs)
         self.has_reference = bool(case.check or case.reference)
         self.judge: Callable[[Any], Findings] = case.check or check_finite
+        #: The most memory that was in use during the latest call.
+        self.peak_bytes = 0
+
+    def compute_reference(self) -> None:
+        """A step of its own, as it is costly and wasted where every implementation is skipped."""
+        case = self.case
         if case.reference and not case.check:
             reference = case.reference(*case.inputs)
             self.judge = partial(
                 compare, reference=reference, tolerance=case.tolerance, dtype=case.dtype
             )
-        #: The most memory that was in use during the latest call.
-        self.peak_bytes = 0
 
     def once(self, subject: Subject, poison: bool = True) -> tuple[Findings, set[int]]:
         memory.reset_peak(subject.device)

@@ -39,7 +39,12 @@ def warm_up(subject: Subject, iterations: IterationsConfig) -> None:
 
 def _is_steady(subject: Subject, earlier: int) -> bool:
     recent = [observation.wall_s for observation in subject.observations[earlier:][-60:]]
-    return len(recent) >= 3 and drift(recent) > -DRIFT
+    return len(recent) >= 3 and not _is_speeding_up(recent)
+
+
+def _is_speeding_up(times: Sequence[float]) -> bool:
+    """Between the halves, or just now, which the halves can't show yet."""
+    return drift(times) < -DRIFT or max(times[-5:]) < (1 - DRIFT) * median(times)
 
 
 def interleave(counts: dict[Subject, int]) -> list[Subject]:
@@ -103,8 +108,7 @@ class _StoppingRule:
             return
         subject = self.subject
         self.taken += new_samples
-        speeding_up = drift(subject.samples) < -DRIFT
-        if speeding_up and self.affordable() >= ENOUGH_SAMPLES:
+        if _is_speeding_up(subject.samples) and self.affordable() >= ENOUGH_SAMPLES:
             # The warm-up was too short, so these samples were part of it.
             warm = len(subject.samples) // 2
             subject.warmup_s += warm * self.cost_s()
@@ -117,10 +121,8 @@ class _StoppingRule:
         self.width = min(width, self.width)
         # A short kernel's interval can't get narrower than the timer's tick.
         tight = width <= self.tolerance or high - low <= 2.01 * self.timer.resolution_s
-        if tight and len(subject.samples) >= ENOUGH_SAMPLES:
-            subject.stop = "tight"
-        elif self.rounds_without_gain >= 2:
-            subject.stop = "stalled"
+        if len(subject.samples) >= ENOUGH_SAMPLES and (tight or self.rounds_without_gain >= 2):
+            subject.stop = "tight" if tight else "stalled"
         else:
             subject.stop = "" if self.affordable() else "budget"
 

@@ -15,7 +15,7 @@ _SWITCHES = (
     (torch.backends.cudnn, "benchmark"),
     (torch.backends.cudnn, "deterministic"),
 )
-_FUNCTIONS = (
+_FUNCTIONS: tuple[tuple[Any, Any], ...] = (
     (torch.get_float32_matmul_precision, torch.set_float32_matmul_precision),
     (torch._C._get_cudnn_allow_tf32, torch._C._set_cudnn_allow_tf32),
     (torch.get_default_dtype, torch.set_default_dtype),

@@ -57,7 +57,8 @@ def compare(old: pd.DataFrame, new: pd.DataFrame, threshold: float) -> Compariso
     swept = [key for key in both_swept if key not in _IDENTITY and key != "sizes"]
     keys = [*swept, *_IDENTITY]
     old_rows, new_rows = _by_identity(old, swept), _by_identity(new, swept)
-    pairs, warnings, floors = [], {}, set()
+    pairs, floors = [], set()
+    warnings: dict[str, None] = {}
     for identity, before in old_rows.items():
         if (after := new_rows.get(identity)) is None:
             continue

@@ -88,7 +88,7 @@ def job_records(job: StoredJob) -> list[dict[str, Any]]:
     swept = {key: _swept_value(value) for key, value in job.plan.swept.items()}
     common = {"run": job.run.name, "job": job.plan.job, "swept": json.dumps(swept) if swept else ""}
     # Where a swept key is a column too, such as `timer`, the column says what really ran.
-    records = [swept | _record(rows) | common for rows in group_repeats(job)]
+    records: list[dict[str, Any]] = [swept | _record(rows) | common for rows in group_repeats(job)]
     by_name = {(r["precision"], r["size"], r["case"], r["impl"]): r for r in records}
     for record in records:
         baseline = by_name.get(
@@ -120,7 +120,9 @@ def _record(repeats: Sequence[Row]) -> dict[str, Any]:
         *("status", "reason", "timer", "cache", "regime", "stop", "emulated", "error"),
         *("flops", "bytes"),
     )
-    record = {name: value for name, value in row.metrics.items() if name not in COLUMNS}
+    record: dict[str, Any] = {
+        name: value for name, value in row.metrics.items() if name not in COLUMNS
+    }
     record |= {name: getattr(row, name) for name in copied}
     record |= {
         "flags": FLAG_SEPARATOR.join(flags.values()),

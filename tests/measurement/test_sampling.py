@@ -1,0 +1,148 @@
+"""The policies, against a timer that plays back a script. tests/gpu has them on real timers."""
+
+import itertools
+import math
+import random
+import time
+
+import pytest
+import torch
+
+import runner
+from runner.measurement import cupti, sampling
+from runner.measurement.flags import sample_flags
+from runner.measurement.subject import Observation, Subject
+from runner.measurement.timers import Timer
+from runner.statistics import median_interval
+
+CPU = torch.device("cpu")
+
+
+class Playback(Timer):
+    def __init__(self):
+        super().__init__(CPU, None)
+        self.turns = []
+
+    def burst(self, turns):
+        self.turns += turns
+        samples = [subject.run() for subject in turns]
+        for subject, sample in zip(turns, samples, strict=True):
+            subject.spent_s += sample
+        return samples
+
+
+def sampled(*scripts, typical_s=1e-3):
+    subjects = [Subject(iter(script).__next__, CPU) for script in scripts]
+    for subject in subjects:
+        subject.observations.append(Observation(0, typical_s, 0))
+    timer = Playback()
+    sampling.sample_adaptively(timer, subjects, budget_s=1.0, tolerance=0.005)
+    return subjects, timer
+
+
+def noisy(middle_s, spread):
+    chance = random.Random(0)
+    return (middle_s * chance.lognormvariate(0, spread) for _ in itertools.count())
+
+
+def test_a_steady_call_stops_early():
+    (subject,), _ = sampled(noisy(1e-3, 0.002))
+    assert (subject.stop, len(subject.samples)) == ("tight", 20)
+
+
+def test_a_noisy_call_stops_at_its_budget():
+    (subject,), _ = sampled(noisy(1e-2, 0.3), typical_s=1e-2)
+    assert subject.stop == "budget"
+    assert 0.9 < sum(subject.samples) < 1.2
+
+
+def test_a_short_kernel_is_not_held_to_a_target_below_the_timers_tick():
+    (subject,), _ = sampled(itertools.cycle([1.984e-6, 2.016e-6, 2.048e-6]), typical_s=2e-5)
+    assert (subject.stop, len(subject.samples)) == ("tight", 50)
+
+
+def test_sampling_stops_when_it_no_longer_helps():
+    (subject,), _ = sampled(itertools.cycle([1e-5, 2e-5]), typical_s=2e-5)
+    assert subject.stop == "stalled"
+    assert len(subject.samples) <= 200
+
+
+def test_a_warm_up_that_was_too_short_is_made_longer():
+    (subject,), _ = sampled(itertools.chain([2e-3] * 15, itertools.repeat(1e-3)))
+    assert subject.stop == "tight"
+    assert median_interval(subject.samples) == (1e-3, 1e-3)
+    assert subject.warmup_s > 0
+
+
+def test_a_call_of_seconds_gets_few_samples_and_a_flag():
+    (slow, quick), _ = sampled(itertools.repeat(3.0), noisy(1e-3, 0.001), typical_s=3.0)
+    assert (len(slow.samples), slow.stop, quick.stop) == (1, "budget", "tight")
+    assert sample_flags(slow.samples, None)[0].startswith("few-samples: 1")
+
+
+def test_rivals_take_turns_until_the_noisier_is_done():
+    (steady, restless), timer = sampled(noisy(1e-4, 0.001), noisy(1e-4, 0.03))
+    assert len(steady.samples) == len(restless.samples) > 20
+    assert timer.turns[:4] == [steady, restless, restless, steady]
+
+
+def test_the_medians_interval_covers_95_percent():
+    for count in range(9, 400):
+        low, high = median_interval(range(count))
+        coverage = sum(math.comb(count, below) for below in range(low + 1, high + 1)) / 2**count
+        assert 0.949 <= coverage < 0.997
+
+
+@pytest.mark.parametrize(
+    ("samples", "host_s", "flag"),
+    [
+        ([1.0, 2.0] * 10, None, "noisy: the median is known to ±34.7%"),
+        ([1.0] * 20 + [1.03] * 20, None, "drifting: the later samples differ by +3.0%"),
+        ([3e-6] * 20, 20e-6, "launch-bound: a call costs the host 20.0 µs and the GPU 3.0 µs"),
+    ],
+)
+def test_flags_quote_their_number(samples, host_s, flag):
+    (found,) = sample_flags(samples, host_s)
+    assert found.startswith(flag)
+
+
+def test_a_trace_is_cut_by_launch_order_on_any_stream():
+    def activity(launch, start_us, end_us, name):
+        return cupti.Activity(launch, start_us * 1000, end_us * 1000, name)
+
+    trace = [
+        activity(1, 0, 40, "flush"),
+        activity(2, 40, 90, "runner_gate"),
+        activity(3, 90, 95, "main"),
+        activity(4, 100, 350, "side"),
+        activity(5, 120, 130, "overlapped"),
+        activity(6, 360, 361, "runner_mark"),
+        activity(7, 370, 410, "flush"),
+    ]
+    ((_, work),) = cupti.brackets(trace)
+    assert (cupti.span_s(work), cupti.busy_s(work)) == (260e-6, 255e-6)
+
+
+def test_measure_batches_a_very_short_call_and_says_that_it_was_warm():
+    calls = itertools.count()
+    measured = runner.measure(calls.__next__, iterations="quick")
+    assert (measured.timer, measured.cache) == ("wall", "warm")
+    assert any(flag.startswith("warm:") for flag in measured.flags)
+    assert next(calls) > 50 * len(measured.samples)
+
+
+def test_measure_leaves_out_the_first_call_and_the_flush(monkeypatch):
+    monkeypatch.setattr(
+        "runner.measurement.cache.CacheFlusher.flush", lambda self: time.sleep(0.05)
+    )
+    lengths = itertools.chain([0.2], itertools.repeat(0.001))
+    measured = runner.measure(lambda: time.sleep(next(lengths)), iterations="quick")
+    assert measured.cache == "cold"
+    assert measured.metrics["first_call_s"] >= 0.2
+    assert 0.001 <= min(measured.samples) < 0.04
+
+
+@pytest.mark.parametrize("option", [{"timer": "kernel"}, {"cache": "hot"}, {"iterations": "x"}])
+def test_measure_refuses_what_it_cannot_do(option):
+    with pytest.raises(runner.BadInput):
+        runner.measure(torch.sin, torch.ones(1), **option)

@@ -1,0 +1,82 @@
+import json
+import random
+
+import pytest
+
+
+def timed(factor, **others):
+    return {"samples_s": [1e-5 * factor] * 20, **others}
+
+
+def verdicts(outcome):
+    return [pair["verdict"] for pair in json.loads(outcome.out)]
+
+
+@pytest.mark.parametrize(
+    ("new", "verdict", "code"),
+    [
+        (timed(1.01), "same", 0),
+        (timed(1.05), "slower", 1),
+        (timed(0.9), "faster", 0),
+        ({"samples_s": [0.8e-5, 1.05e-5, 1.4e-5]}, "unclear", 0),
+        (timed(1.05, device="cpu"), "unclear", 0),
+        ({"status": "wrong"}, "broken", 1),
+        ({"status": "skipped"}, "broken", 1),
+    ],
+)
+def test_verdicts(saved_job, command, new, verdict, code):
+    outcome = command("compare", saved_job("old", {}), saved_job("new", new), "--format", "json")
+    assert (verdicts(outcome), outcome.code) == ([verdict], code)
+
+
+def test_the_threshold_is_in_percent(saved_job, command):
+    runs = saved_job("old", {}), saved_job("new", timed(1.08))
+    assert command("compare", *runs, "--threshold", "10").code == 0
+    assert command("compare", *runs, "--threshold", "5%").code == 1
+    assert command("compare", *runs, "--threshold", "-1").code == 2
+
+
+def test_unmatched_rows_warnings_and_geomean(saved_job, command):
+    old = saved_job("old", {}, {"impl": "b"}, {"size": "8"})
+    new = saved_job(
+        "new", timed(2, timer="events"), timed(8, impl="b", cache="warm"), {"size": "9"}
+    )
+    out = command("compare", old, new, "--format", "markdown").out
+    for text in (
+        "geomean of new/old time 4.000",
+        "timer differs: kernel before, events now",
+        "cache differs",
+        "Only in OLD: w fp8 8 base",
+        "Only in NEW: w fp8 9 base",
+        "noise floor of 2%",
+        "| 512 | b | 10.0 µs | 80.0 µs | 8.000 |",
+    ):
+        assert text in out
+
+
+def test_a_gate_that_matches_nothing_fails(saved_job, command):
+    assert command("compare", saved_job("old", {}), saved_job("new", {"size": "9"})).code == 1
+
+
+def test_sweeps_match_by_key_not_by_order(saved_job, command, tmp_path):
+    for side, order in (("old", (1, 2)), ("new", (2, 1))):
+        for job, width in enumerate(order):
+            saved_job(f"{side}/{job}", timed(width), swept={"workload.width": width})
+    outcome = command("compare", tmp_path / "old", tmp_path / "new", "--format", "json")
+    assert verdicts(outcome) == ["same", "same"]
+
+
+def test_repeats_absorb_noise_between_processes(saved_job, command):
+    chance = random.Random(0)
+
+    def run(name):
+        rows = [
+            timed(chance.lognormvariate(0, 0.05), size=str(size), repeat=repeat)
+            for size in range(200)
+            for repeat in range(5)
+        ]
+        return saved_job(name, *rows)
+
+    outcome = command("compare", run("old"), run("new"), "--format", "json")
+    assert sum(verdict in ("slower", "faster") for verdict in verdicts(outcome)) <= 10
+    assert "noise floor" not in outcome.err

@@ -1,0 +1,105 @@
+import csv
+import io
+import json
+import math
+
+import pytest
+
+import runner
+from runner.report import units
+
+HOSTILE = ["<script>alert(1)</script>", "=1+1", "[red]x[/red]", "a|b", "\x1b[2Jc\nd", ":smile:"]
+
+
+def test_statistics_rate_and_speedup(saved_job):
+    samples = [n * 1e-6 for n in range(1, 102)]
+    job = saved_job(
+        "run",
+        {"samples_s": samples, "flops": 51e6},
+        {"impl": "fast", "samples_s": [s / 2 for s in samples], "bytes": 51e3},
+        {"impl": "cheat", "samples_s": [1e-9], "status": "wrong", "flops": 51e6},
+    )
+    base, fast, cheat = runner.load(job).to_dict("records")
+    expected = {"median_s": 51, "mean_s": 51, "min_s": 1, "max_s": 101, "p90_s": 91, "p99_s": 100}
+    assert {name: round(base[name] * 1e6) for name in expected} == expected
+    assert (round(base["ci_low_s"] * 1e6), round(base["ci_high_s"] * 1e6)) == (41, 61)
+    assert (base["rate"], base["unit"], fast["rate"], fast["unit"]) == (
+        *(pytest.approx(1), "TFLOPS", pytest.approx(2), "GB/s"),
+    )
+    assert fast["speedup_low"] < fast["speedup"] == 2 < fast["speedup_high"]
+    assert all(math.isnan(cheat[name]) for name in ("speedup", "median_s", "rate"))
+
+
+def test_without_its_baseline_a_row_has_no_speedup(saved_job):
+    frame = runner.load(saved_job("run", {"status": "crashed"}, {"impl": "other"}))
+    assert frame["speedup"].isna().all()
+
+
+def test_repeats_merge_and_their_spread_sets_the_interval(saved_job):
+    rows = [{"repeat": n, "samples_s": [time] * 20} for n, time in enumerate([1.0, 1.1, 1.2])]
+    (row,) = runner.load(saved_job("run", *rows)).to_dict("records")
+    assert (row["repeats"], row["samples"], row["median_s"]) == (3, 60, 1.1)
+    assert row["ci_high_s"] / row["median_s"] == pytest.approx(1.254, abs=0.002)
+    failed = saved_job("failed", rows[0], rows[1] | {"status": "wrong"})
+    assert list(runner.load(failed)["status"]) == ["wrong"]
+
+
+@pytest.mark.parametrize(
+    ("column", "value", "text"),
+    [
+        ("median_s", 3.071e-6, "3.07 µs"),
+        ("median_s", 0.7291, "729 ms"),
+        ("peak_memory_bytes", 3 * 2**30, "3.00 GiB"),
+        ("peak_pct", 91.26, "91.3%"),
+        ("clock_mhz", 1980.0, "1980 MHz"),
+        ("error", 0.00166, "1.7e-03"),
+        ("load_s", math.nan, "–"),
+    ],
+)
+def test_units(column, value, text):
+    assert units.cell(column, value) == text
+
+
+def test_the_table_is_plain_fits_and_shows_only_what_varies(saved_job, command, tmp_path):
+    metrics = {f"a_long_metric_name_{n}": n for n in range(9)}
+    for seed in (1, 2):
+        row = {"metrics": metrics, "flags": ["noisy: " + "very " * 40]}
+        saved_job(f"runs/{seed}", row, swept={"seed": seed}, columns=list(metrics))
+    out = command("summary", tmp_path).out
+    assert max(map(len, out.splitlines())) <= 100
+    assert "\x1b" not in out
+    assert "swept: seed" in out
+    assert out.splitlines()[2].split()[:3] == ["seed", "size", "impl"]
+    assert out.count("fp8") == 1
+    assert "a long metric name 8" in out
+    assert list(runner.load(tmp_path)["seed"]) == [1, 2]
+
+
+def test_labels_stay_text(saved_job, command):
+    job = saved_job("run", *({"impl": name} for name in HOSTILE), swept={"@key": "+1"})
+    table = command("summary", job).out
+    assert all(name in table for name in HOSTILE if "\x1b" not in name)
+    assert "\x1b" not in table
+    markdown = command("summary", job, "--format", "markdown").out
+    assert "<script>" not in markdown
+    assert r"a\|b" in markdown
+    for form, delimiter in (("csv", ","), ("tsv", "\t")):
+        text = command("summary", job, "--format", form).out
+        rows = list(csv.DictReader(io.StringIO(text), delimiter=delimiter))
+        assert (rows[1]["impl"], rows[1]["'@key"]) == ("'=1+1", "'+1")
+    exported = json.loads(command("summary", job, "--format", "json").out)
+    assert [row["impl"] for row in exported] == HOSTILE
+
+
+def test_filter_and_pivot(saved_job, command):
+    rows = [{"size": size, "impl": impl} for size in ("64", "8") for impl in ("base", "b", "c")]
+    rows[1] |= {"status": "skipped", "reason": "outside the profile"}
+    job = saved_job("run", *rows)
+    lines = command("summary", "--pivot", job, "--where", "impl!=c").out.splitlines()
+    assert lines[2].split() == ["size", "base", "b"]
+    assert lines[4].split() == ["64", "10.0", "µs", "–"]
+    assert "outside the profile" in lines[-1]
+    tsv = command("summary", job, "--pivot", "--format", "tsv", "--where", "impl=base,b").out
+    assert tsv == "size\tbase\tb\n64\t1e-05\t\n8\t1e-05\t1e-05\n"
+    assert "Did you mean 'impl'" in command("summary", job, "--where", "imp=b").err
+    assert command("summary", job, "--where", "impl=none").code == 1
