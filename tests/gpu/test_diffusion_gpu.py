@@ -111,7 +111,7 @@ def test_native_fp8_equals_its_emulation(rows):
 
 @pytest.mark.parametrize("precision", ["fp8", "nvfp4"])
 def test_an_accelerated_row_passes_and_caches_only_the_prefix(bound, precision):
-    row, case, call = bound(f"{precision}_accelerated", steps=1, emulate_casts=True)
+    row, case, call = bound(f"{precision}_accelerated", emulate_casts=precision == "fp8")
     caches = []
     row.painter.transformer.register_forward_pre_hook(
         lambda module, arguments, named: caches.append(named["kv_cache"]), with_kwargs=True

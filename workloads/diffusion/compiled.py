@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from typing import Any
 
 import torch
 from torch import nn
@@ -27,7 +28,15 @@ def accelerated(transformer: nn.Module, compiler: str, emulate_casts: bool) -> I
         )
         if type(transformer).__name__ == qwen.TRANSFORMER:
             undo.enter_context(qwen.rewritten(transformer))
-        options = {"emulate_precision_casts": emulate_casts} if compiler == "inductor" else None
+        options = _inductor_options(emulate_casts) if compiler == "inductor" else None
         for block in structure.blocks(transformer).values():
             block.compile(backend=compiler, dynamic=False, options=options)
         yield
+
+
+def _inductor_options(emulate_casts: bool) -> dict[str, Any]:
+    options = {"emulate_precision_casts": emulate_casts}
+    if torch.__version__ < "2.13":
+        # In 2.11 this analysis raises a TypeError when it joins a cached prefix to rotated keys.
+        options["triton.coalesce_tiling_analysis"] = False
+    return options
