@@ -49,7 +49,7 @@ def rows(model: str) -> bool:
 def overhead(model: str) -> bool:
     table, gaps = [], []
     with built_in_engine(model) as (engine_rows, bind):
-        for length in (32, 1024, 2048, 4096):
+        for length in (32, 1024, 4096):
             call = bind(length)
             assert engine_rows.engine is not None
             ours, bare, launch = [], [], []

@@ -17,6 +17,7 @@ pytest.importorskip("onnxscript")
 
 from tests.workloads.dit_support import error, loaded, make, write_linear, write_onnx
 
+# 1 comes first: TensorRT-RTX would carry its kernels for that length over to the next ones.
 LENGTHS = [1, 32, 33, 64, 128, 256, 512, 1024, 2048, 4096]
 
 

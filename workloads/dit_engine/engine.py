@@ -91,6 +91,12 @@ class Engine:
     def activation_bytes(self, profile: int) -> int:
         return self._engine.get_device_memory_size_for_profile_v2(profile)
 
+    def forget_shapes(self) -> None:
+        """Drop the kernels that TensorRT-RTX compiled for earlier shapes. Others compile none."""
+        if self._runtime_config is not None:
+            self.context, self._allocators = None, {}
+            self.context = self._library.call("start again", self._create_context)
+
     def bind(self, profile: int, inputs: Mapping[str, torch.Tensor]) -> None:
         """Prepare `run` for these inputs, in place of any earlier ones."""
         call = self._library.call

@@ -46,6 +46,7 @@ class EngineRows(Implementation):
     def __init__(self, job: Job) -> None:
         self._job = job
         self.engine: Engine | None = None
+        self._last_length: int | None = None
 
     def load(self) -> None:
         library = self._find_library()
@@ -67,6 +68,10 @@ class EngineRows(Implementation):
         engine, (length,) = self.engine, problem.shape
         assert engine is not None
         index = choose_profile(self._profiles, length)
+        if self._last_length == 1:
+            # TensorRT-RTX 1.4 reuses its kernels for L = 1 at other lengths, with wrong results.
+            engine.forget_shapes()
+        self._last_length = length
         engine.bind(index, {name: self._input(engine, name, length) for name in engine.inputs})
         profile = self._profiles[index]
         metrics: dict[str, str | int] = {
