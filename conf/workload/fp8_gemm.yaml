@@ -9,3 +9,4 @@ workload:
   _target_: workloads.fp8_gemm.Fp8Gemm
   axes: [M, N, K]
   precisions: [fp8, fp8_fast]
+  kernel: auto # auto (CUDA C++ on Hopper, else Triton) or portable (always Triton)

@@ -6,13 +6,19 @@ import math
 
 import torch
 
-from runner import Call, Case, Implementation, Problem, Skip, Workload
+from runner import BadInput, Call, Case, Findings, Implementation, Problem, Skip, Workload
+from workloads.fp8_gemm.tuning import candidates, fastest
 
 
 class Fp8Gemm(Workload):
+    def __init__(self, kernel: str = "auto") -> None:
+        if kernel not in ("auto", "portable"):
+            raise BadInput(f"workload.kernel is '{kernel}'. Use auto or portable.")
+        self.portable = kernel == "portable"
+
     def implementations(self) -> dict[str, Implementation]:
         baseline = "cublas" if self.device.type == "cuda" else "torch"
-        return {baseline: ScaledMm(), "ours": Ours()}
+        return {baseline: ScaledMm(), "ours": Ours(self.portable)}
 
     def case(self, problem: Problem) -> Case:
         m, n, k = problem.shape
@@ -52,9 +58,25 @@ class ScaledMm(Implementation):
 class Ours(Implementation):
     """The project's own kernel."""
 
+    def __init__(self, portable: bool) -> None:
+        self.portable = portable
+
     def bind(self, problem: Problem, case: Case) -> Call:
-        require_fp8_tensor_cores(case.inputs[0].device)
-        raise NotImplementedError("the GPU kernel is not built yet")
+        x8, w8, scale = case.inputs
+        require_fp8_tensor_cores(x8.device)
+        try:
+            kernels = candidates(
+                problem.shape, x8.device, fast=is_fast(problem), portable=self.portable
+            )
+        except ModuleNotFoundError as error:
+            package = "triton" if error.name == "triton" else "cuda-bindings"
+            raise Skip(f"{error}: pip install {package}") from error
+        kernel = fastest(kernels, case.inputs, torch.cuda.get_device_name(x8.device))
+        return Call(
+            lambda: kernel(x8, w8, scale),
+            expect={kernel.name: 1},
+            report=lambda: Findings(metrics={"plan": kernel.label}),
+        )
 
 
 def is_fast(problem: Problem) -> bool:

@@ -1,0 +1,141 @@
+import os
+import random
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+
+import runner
+from workloads.fp8_gemm.hopper.plan import Plan, plans
+from workloads.fp8_gemm.tuning import candidates
+from workloads.fp8_gemm.workload import reference
+
+both_modes = pytest.mark.parametrize("fast", [False, True], ids=["precise", "fast"])
+
+# Shape, then tile, sharing and split. With 8 SMs, small shapes take many tiles per block.
+PATHS = [
+    ((1, 8, 16), (64, 32)),
+    ((13, 200, 2320), (64, 48)),
+    ((33, 1128, 400), (64, 112)),
+    ((100, 136, 1040), (128, 64)),
+    ((200, 504, 656), (128, 256, 2)),
+    ((2200, 776, 656), (128, 256, 2)),
+    ((700, 1000, 112), (128, 256)),
+    ((2100, 600, 272), (128, 192)),
+    ((130, 88, 528), (64, 96, 2)),
+    ((5, 200, 5008), (64, 64, 1, 2)),
+    ((100, 104, 1296), (128, 128, 1, 4)),
+    ((40, 56, 1168), (64, 64, 1, 8)),
+]
+
+
+@pytest.fixture(autouse=True)
+def needs_fp8():
+    if torch.cuda.get_device_capability() < (8, 9):
+        pytest.skip("needs FP8 tensor cores")
+
+
+@pytest.fixture
+def hopper_kernel():
+    if torch.cuda.get_device_capability() != (9, 0):
+        pytest.skip("needs a Hopper GPU")
+    from workloads.fp8_gemm.hopper.kernel import Kernel
+
+    return Kernel
+
+
+def assert_exact(kernels, shape, scale=-0.37):
+    """Sums of small integers are exact in either mode, so every output bit is known."""
+    m, n, k = shape
+    torch.manual_seed(m + n + k)
+    x, w = (torch.randint(-2, 3, (rows, k), device="cuda").float() for rows in (m, n))
+    inputs = (x.to(torch.float8_e4m3fn), w.to(torch.float8_e4m3fn), x.new_tensor(scale))
+    expected = (x @ w.t() * inputs[2]).bfloat16()
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(lambda kernel: kernel.build(), kernels))
+    for kernel in kernels:
+        # The allocator hands this block out again, so a part left unwritten shows.
+        kernel(*inputs).fill_(torch.nan)
+        assert torch.equal(kernel(*inputs), expected), (shape, kernel.label)
+
+
+@both_modes
+def test_each_hopper_path_is_exact(hopper_kernel, fast):
+    for shape, tiling in PATHS:
+        assert_exact([hopper_kernel(Plan(*shape, fast, 8, *tiling))], shape)
+
+
+@both_modes
+@pytest.mark.parametrize("seed", range(4))
+def test_untuned_plans_are_exact_on_ragged_shapes(hopper_kernel, fast, seed):
+    draw = random.Random(seed)
+    sms = torch.cuda.get_device_properties().multi_processor_count
+    for _ in range(5):
+        shape = tuple(unit * int((6000 / unit) ** draw.random() ** 0.5) for unit in (1, 8, 16))
+        every = plans(*shape, fast=fast, sms=sms)
+        chosen = [*every[:2], *draw.sample(every, 2)]
+        assert_exact([hopper_kernel(plan) for plan in chosen], shape, draw.uniform(-3, 3))
+
+
+@both_modes
+@pytest.mark.parametrize("shape", [(1, 1, 1), (77, 131, 259), (1500, 1701, 400)], ids=str)
+def test_portable_kernels_are_exact(shape, fast):
+    assert_exact(candidates(shape, torch.device("cuda"), fast=fast, portable=True), shape)
+
+
+@both_modes
+@pytest.mark.parametrize(
+    ("m", "n", "portable"),
+    [(16, 4096, False), (256, 256, False), (2048, 2048, False), (2048, 2048, True)],
+)
+def test_long_positive_sums_are_as_accurate_as_cublas(m, n, portable, fast):
+    torch.manual_seed(0)
+    x8, w8 = (torch.rand(rows, 16384, device="cuda").to(torch.float8_e4m3fn) for rows in (m, n))
+    scale = torch.tensor(0.3, device="cuda")
+    exact = reference(x8, w8, scale)
+    one = torch.ones_like(scale)
+    cublas = torch._scaled_mm(x8, w8.t(), scale, one, out_dtype=torch.bfloat16, use_fast_accum=fast)
+    for kernel in candidates((m, n, 16384), x8.device, fast=fast, portable=portable):
+        error = (kernel(x8, w8, scale) - exact).norm()
+        assert error <= 1.1 * (cublas - exact).norm(), kernel.label
+
+
+def test_an_output_of_more_than_2_to_the_31_elements():
+    if torch.cuda.mem_get_info()[0] < 8 * 2**30:
+        pytest.skip("needs 8 GiB")
+    x8, w8 = torch.randint(-2, 3, (2, 47000, 16), device="cuda").to(torch.float8_e4m3fn)
+    scale = torch.tensor(2.0, device="cuda")
+    for portable in (False, True):
+        kernel = candidates((47000, 47000, 16), x8.device, fast=True, portable=portable)[0]
+        assert torch.equal(kernel(x8, w8, scale)[-64:].double(), reference(x8[-64:], w8, scale))
+
+
+def test_a_run_names_the_kernel_and_skips_what_cublas_lacks(hopper_kernel, tmp_path):
+    sizes = "sizes=[[300,512,1024],[30,50,70]]"
+    rows = runner.run([sizes, "iterations=quick", f"out={tmp_path}"])
+    assert list(rows["impl"]) == ["cublas", "ours"] * 2
+    assert list(rows["status"]) == ["ok", "ok", "skipped", "ok"], list(rows["reason"])
+    assert "multiples of 16" in rows["reason"][2]
+    assert rows["plan"][1].startswith("hopper")
+    assert rows["plan"][3].startswith("portable")
+
+
+@pytest.mark.skipif(not shutil.which("compute-sanitizer"), reason="needs compute-sanitizer")
+@pytest.mark.parametrize("tool", ["memcheck", "racecheck", "synccheck"])
+def test_compute_sanitizer_is_clean(hopper_kernel, tool):
+    sanitizer = ["compute-sanitizer", f"--tool={tool}", "--error-exitcode=9"]
+    # The bindings look for driver functions that may not exist, which counts as an API error.
+    sanitizer += ["--kernel-name=kns=fp8_gemm", "--report-api-errors=no"]
+    tests = "each_hopper_path or (portable_kernels and 259)"
+    done = subprocess.run(
+        [*sanitizer, sys.executable, "-m", "pytest", "-q", __file__, "-k", tests],
+        # With one allocation per tensor, a stray access can't land in a neighbour.
+        env={**os.environ, "PYTORCH_NO_CUDA_MEMORY_CACHING": "1"},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stdout[:6000] + done.stderr
+    assert "4 passed" in done.stdout
