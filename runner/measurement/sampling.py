@@ -10,28 +10,35 @@ from time import perf_counter
 
 from runner.config.schema import IterationsConfig
 from runner.measurement.subject import Subject
-from runner.measurement.timers import Timer
+from runner.measurement.timers import Timer, rest
 from runner.statistics import drift, log_half_width, median_interval
 
 #: A change between the halves of a series that means it isn't steady.
 DRIFT = 0.02
 ENOUGH_SAMPLES = 20
 
-_SHORTEST_WARMUP_S = 0.02
-_FIRST_ROUND_S = 0.015
+_SHORTEST_WARMUP_S = 0.015
+# A card's clock wanders over tens of milliseconds, which a shorter round can't see: its interval
+# would be tight, yet differ from run to run.
+_FIRST_ROUND_S = 0.04
 _LONGEST_ROUND = 500
 _SUSTAINED_BATCH_S = 0.02
 
 
 def warm_up(subject: Subject, iterations: IterationsConfig) -> None:
     start, earlier = perf_counter(), len(subject.observations)
+
+    def call() -> None:
+        rest(subject)
+        subject.observe()
+
     if iterations.warmup is not None:
         for _ in range(iterations.warmup):
-            subject.observe()
+            call()
     else:
         budget_s = (iterations.seconds or 0) / 4
         while perf_counter() - start + subject.typical.wall_s < budget_s:
-            subject.observe()
+            call()
             if perf_counter() - start >= _SHORTEST_WARMUP_S and _is_steady(subject, earlier):
                 break
     subject.warmup_s += perf_counter() - start
@@ -75,7 +82,7 @@ def sample_adaptively(
     """Sample in rounds that double. All rivals stay in while any needs more and they have time."""
     rules = {subject: _StoppingRule(subject, timer, budget_s, tolerance) for subject in subjects}
     slowest_s = max(rule.cost_s() for rule in rules.values())
-    count = min(max(round(_FIRST_ROUND_S / slowest_s), ENOUGH_SAMPLES), 50)
+    count = min(max(round(_FIRST_ROUND_S / slowest_s), ENOUGH_SAMPLES), 100)
     while not all(subject.stop for subject in subjects):
         counts = {subject: min(count, rule.affordable()) for subject, rule in rules.items()}
         _take(timer, counts)

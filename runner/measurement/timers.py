@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import warnings
 from collections import Counter
 from collections.abc import Callable, Sequence
 from itertools import pairwise
@@ -63,6 +64,12 @@ class Timer:
             results.append(sample(subject))
             subject.spent_s += perf_counter() - start
         return results
+
+
+def rest(subject: Subject) -> None:
+    """Idle as between samples, so that a warm-up doesn't run into the power cap either."""
+    if subject.device.type == "cuda":
+        spin(GATE, min(subject.typical.wall_s, _LONGEST_REST_S), subject.device)
 
 
 def _gate_s(subject: Subject) -> float:
@@ -174,7 +181,9 @@ class GraphTimer(EventTimer):
         debug_mode = torch.cuda.get_sync_debug_mode()
         graph.capture_begin()
         try:
-            torch.cuda.set_sync_debug_mode("error")
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")  # That the mode is a prototype.
+                torch.cuda.set_sync_debug_mode("error")
             for _ in range(calls):
                 subject.run()
         finally:

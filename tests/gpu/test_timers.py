@@ -117,7 +117,7 @@ def test_a_call_with_no_device_work_is_not_read_as_zero():
 
 def test_a_slow_start_is_left_out():
     start = time.perf_counter()
-    measured = measure(lambda: ruler(300 if time.perf_counter() - start < 0.015 else 100)())
+    measured = measure(lambda: ruler(300 if time.perf_counter() - start < 0.03 else 100)())
     assert measured.median_s < 110e-6
 
 

@@ -47,7 +47,7 @@ def noisy(middle_s, spread):
 
 def test_a_steady_call_stops_early():
     (subject,), _ = sampled(noisy(1e-3, 0.002))
-    assert (subject.stop, len(subject.samples)) == ("tight", 20)
+    assert (subject.stop, len(subject.samples)) == ("tight", 40)
 
 
 def test_a_noisy_call_stops_at_its_budget():
@@ -58,17 +58,17 @@ def test_a_noisy_call_stops_at_its_budget():
 
 def test_a_short_kernel_is_not_held_to_a_target_below_the_timers_tick():
     (subject,), _ = sampled(itertools.cycle([1.984e-6, 2.016e-6, 2.048e-6]), typical_s=2e-5)
-    assert (subject.stop, len(subject.samples)) == ("tight", 50)
+    assert (subject.stop, len(subject.samples)) == ("tight", 100)
 
 
 def test_sampling_stops_when_it_no_longer_helps():
     (subject,), _ = sampled(itertools.cycle([1e-5, 2e-5]), typical_s=2e-5)
     assert subject.stop == "stalled"
-    assert len(subject.samples) <= 200
+    assert len(subject.samples) <= 400
 
 
 def test_a_warm_up_that_was_too_short_is_made_longer():
-    (subject,), _ = sampled(itertools.chain([2e-3] * 15, itertools.repeat(1e-3)))
+    (subject,), _ = sampled(itertools.chain([2e-3] * 33, itertools.repeat(1e-3)))
     assert subject.stop == "tight"
     assert median_interval(subject.samples) == (1e-3, 1e-3)
     assert subject.warmup_s > 0
@@ -82,7 +82,7 @@ def test_a_call_of_seconds_gets_few_samples_and_a_flag():
 
 def test_rivals_take_turns_until_the_noisier_is_done():
     (steady, restless), timer = sampled(noisy(1e-4, 0.001), noisy(1e-4, 0.03))
-    assert len(steady.samples) == len(restless.samples) > 20
+    assert len(steady.samples) == len(restless.samples) > 40
     assert timer.turns[:4] == [steady, restless, restless, steady]
 
 
