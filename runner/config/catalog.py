@@ -12,6 +12,7 @@ import yaml
 from hydra import version
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra._internal.utils import create_config_search_path
+from hydra.core.config_search_path import SearchPathQuery
 from hydra.core.config_store import ConfigStore
 from hydra.core.utils import setup_globals
 from hydra.errors import HydraException
@@ -49,7 +50,8 @@ class Catalog:
         if config_dir is not None:
             if not config_dir.is_dir():
                 raise BadInput(f"--config-dir {config_dir} is not a folder.")
-            self.search_path.append("command-line", f"file://{config_dir.resolve()}")
+            last = SearchPathQuery(provider="schema")
+            self.search_path.prepend("command-line", f"file://{config_dir.resolve()}", last)
         self.loader = ConfigLoaderImpl(self.search_path)
         self.hydra_overrides = list(hydra_overrides)
         self._composed: dict[tuple[str, ...], dict[str, Any]] = {}

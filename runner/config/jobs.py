@@ -110,7 +110,7 @@ class _Layers:
         own_workload = "workload._target_" in keys and "workload" not in keys
         choices: dict[str, str | None] = {"workload": None} if own_workload else {}
         values = []
-        for setting in sorted(settings, key=lambda setting: not setting.where):
+        for setting in sorted(settings, key=_precedence):
             if setting.where and setting.key == "workload.name" and not own_workload:
                 setting = replace(setting, path=("workload",))
             try:
@@ -146,6 +146,11 @@ class _Layers:
         option = choices[group] = choose(group, setting.value, self.catalog.options(group))
         # These two are plain values too, which must win over a file's and a workload's.
         return [replace(setting, value=option)] if group in ("precision", "device") else []
+
+
+def _precedence(setting: Setting) -> tuple[bool, bool]:
+    """A file, then the command line. In each, shapes go first: they reset the rest of `sizes`."""
+    return not setting.where, setting.key not in ("sizes", "sizes.shapes")
 
 
 def _located(error: BadKey, setting: Setting | None) -> BadInput:

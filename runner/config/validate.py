@@ -120,7 +120,7 @@ def _check_expectation(key: str, launches: Any) -> None:
 def _normalize_sizes(config: Config) -> None:
     sizes, axes = config.sizes, config.workload["axes"]
     sizes.shapes = [format_shape(shape) for shape in parse_shapes(sizes.shapes, axes)]
-    if not sizes.shapes and not sizes.params and not config.workload_options:
+    if not sizes.shapes and not sizes.params:
         raise BadKey("sizes", "There are no sizes. Write sizes=512, or name a preset.")
     if sizes.cpu_shapes is not None:
         sizes.cpu_shapes = [format_shape(shape) for shape in parse_shapes(sizes.cpu_shapes, axes)]

@@ -195,3 +195,8 @@ def test_any_text_survives_saving(read, jobs, text):
     (job,) = jobs("workload=memory_copy")
     job.config.workload["prompt"] = text
     assert asdict(read(saved_text(job.config))[0].config) == asdict(job.config)
+
+
+def test_the_order_of_keys_does_not_matter(read):
+    (job,) = read("sizes:\n  cpu_shapes: [64]\n  shapes: [512]\n")
+    assert job.config.shapes_on("cpu") == [(64, 64, 64)]
