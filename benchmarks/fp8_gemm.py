@@ -13,7 +13,7 @@ import pandas as pd
 import torch
 
 import runner
-from benchmarks.verdicts import print_table, print_target
+from benchmarks.verdicts import print_table, print_target, run_sections
 from workloads.fp8_gemm.tuning import candidates
 from workloads.fp8_gemm.workload import reference
 
@@ -124,11 +124,7 @@ def start() -> bool:
 
 def main() -> bool:
     sections = {section.__name__: section for section in (start, burst, accuracy, sustained)}
-    if not torch.cuda.is_available() or not set(sys.argv[1:]) <= set(sections):
-        sys.exit(f"{__doc__} It needs a GPU.")
-    print(torch.cuda.get_device_name(), "torch", torch.__version__, flush=True)
-    met = [sections[name]() for name in sys.argv[1:] or sections]
-    return all(met)
+    return run_sections(sections, __doc__)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,7 @@
-"""Our default reading beside do_bench, do_bench_cudagraph and torch.utils.benchmark."""
+"""Our default reading beside do_bench, do_bench_cudagraph and torch.utils.benchmark.
+
+Arguments pick sections: fresh_runs, ruler, gemms, cost.
+"""
 
 from __future__ import annotations
 
@@ -18,7 +21,7 @@ from torch.utils import benchmark
 from triton.testing import do_bench, do_bench_cudagraph
 
 import runner
-from benchmarks.verdicts import print_table, print_target
+from benchmarks.verdicts import print_table, print_target, run_sections
 from runner.measurement.spin import RULER, spin
 
 GPU = torch.device("cuda", 0)
@@ -27,7 +30,7 @@ Kernel = Callable[[], Any]
 
 #: Each takes a kernel and returns microseconds.
 METHODS: dict[str, Callable[[Kernel], float]] = {
-    "runner": lambda kernel: runner.measure(kernel).median_s * 1e6,
+    "runner": lambda kernel: runner.measure(kernel, device="cuda").median_s * 1e6,
     "do_bench": lambda kernel: do_bench(kernel, return_mode="median") * 1e3,
     "do_bench_cudagraph": lambda kernel: do_bench_cudagraph(kernel, return_mode="median") * 1e3,
     "torch.utils.benchmark": lambda kernel: (
@@ -91,10 +94,13 @@ def check_gemms() -> bool:
     for n in SIZES:
         kernel, row = fp8_gemm(n), [str(n)]
         for cache in ("cold", "warm"):
-            cool_down()
-            ours = runner.measure(kernel, cache=cache).median_s * 1e6
-            cool_down()
-            span, summed = independent_cupti_us(kernel, cold=cache == "cold")
+            rounds = []
+            for _ in range(3):
+                cool_down()
+                ours = runner.measure(kernel, cache=cache).median_s * 1e6
+                cool_down()
+                rounds.append((ours, *independent_cupti_us(kernel, cold=cache == "cold")))
+            ours, span, summed = map(median, zip(*rounds, strict=True))
             gaps.append((abs(ours / span - 1), abs(ours / summed - 1)))
             row += [f"{span:.2f} ({summed:.2f})", f"{ours:.2f}"]
         for method in list(METHODS.values())[1:]:
@@ -144,8 +150,12 @@ def check_fresh_runs() -> bool:
     return print_target(worst <= 0.02, "fresh runs agree within 2%", f"at most {worst:.1%}")
 
 
+def main() -> bool:
+    # Fresh runs come first, while this process is not yet on the GPU.
+    checks = (check_fresh_runs, check_ruler, check_gemms, check_cost)
+    sections = {check.__name__.removeprefix("check_"): check for check in checks}
+    return run_sections(sections, __doc__)
+
+
 if __name__ == "__main__":
-    met = [check_fresh_runs()]  # First, while this process is not yet on the GPU.
-    print(torch.cuda.get_device_name(GPU), "torch", torch.__version__)
-    torch.zeros(1, device=GPU)
-    sys.exit(not all([*met, check_ruler(), check_gemms(), check_cost()]))
+    sys.exit(not main())

@@ -2,7 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+
+def run_sections(sections: Mapping[str, Callable[[], bool]], usage: str) -> bool:
+    """Run those that the command line names, or all. Returns whether every target was met."""
+    import torch
+
+    if not torch.cuda.is_available() or not set(sys.argv[1:]) <= set(sections):
+        sys.exit(f"{usage.strip()} It needs a GPU.")
+    print(torch.cuda.get_device_name(), "torch", torch.__version__, flush=True)
+    met = [sections[name]() for name in sys.argv[1:] or sections]
+    return all(met)
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -19,10 +19,11 @@ class Activity(NamedTuple):
     start_ns: int
     end_ns: int
     name: str
+    stream: int = 0
 
 
 class Bracket(NamedTuple):
-    """What was launched between a gate and the next mark."""
+    """What was launched between a mark and the last gate before it."""
 
     gate: Activity
     work: list[Activity]
@@ -42,8 +43,8 @@ def activities(profile: Any) -> list[Activity]:
     for event in profile.kineto_results.events():
         if event.device_type() == DeviceType.CUDA and not event.is_user_annotation():
             start = event.start_ns()
-            end = start + event.duration_ns()
-            found.append(Activity(event.correlation_id(), start, end, event.name()))
+            end, stream = start + event.duration_ns(), event.device_resource_id()
+            found.append(Activity(event.correlation_id(), start, end, event.name(), stream))
     return sorted(found)
 
 

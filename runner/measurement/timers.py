@@ -84,6 +84,17 @@ def _gate_s(subject: Subject) -> float:
     return max(enqueue_s, min(typical.wall_s, _LONGEST_REST_S))
 
 
+def _waits_for_gpu(subject: Subject) -> bool:
+    """Whether the call synchronizes, so that nothing can be enqueued behind it in time."""
+    opened = torch.cuda.Event()
+    spin(GATE, _gate_s(subject) + 2e-3, subject.device)
+    opened.record()
+    subject.run()
+    waited = opened.query()
+    synchronize(subject.device)
+    return waited
+
+
 class WallTimer(Timer):
     name = "wall"
 
@@ -204,6 +215,8 @@ class KernelTimer(Timer):
     def __init__(self, device: torch.device, flusher: CacheFlusher | None) -> None:
         super().__init__(device, flusher)
         self.ungated: set[Subject] = set()
+        #: Whether each timed call directly follows an untimed one. Rivals are treated alike.
+        self.leads_in = flusher is None
 
     def prepare(self, subject: Subject) -> None:
         if torch.autograd._profiler_enabled():
@@ -216,6 +229,9 @@ class KernelTimer(Timer):
             # Work on a stream that ignores the gate would overlap it and the flush.
             self.ungated.add(subject)
             probes = self.record([subject] * tries)
+        one_stream = all(item.stream == gate.stream for gate, items in probes for item in items)
+        short = subject.typical.wall_s < _LONGEST_REST_S
+        self.leads_in = self.leads_in and one_stream and short and not _waits_for_gpu(subject)
         idle_s = min(cupti.span_s(probe.work) - cupti.busy_s(probe.work) for probe in probes)
         # Kernels that are queued ahead of time start within 2 µs or so of each other.
         if idle_s > max(4e-6 * (len(work) - 1), 0.02 * cupti.span_s(work)):
@@ -224,7 +240,7 @@ class KernelTimer(Timer):
             )
 
     def burst(self, turns: Sequence[Subject]) -> list[float]:
-        return [cupti.span_s(bracket.work) for bracket in self.record(turns)]
+        return [cupti.span_s(bracket.work) for bracket in self.record(turns, self.leads_in)]
 
     def sustain(self, subject: Subject, batch: int, batches: int) -> list[float]:
         def launch() -> None:
@@ -236,9 +252,14 @@ class KernelTimer(Timer):
 
         return [cupti.busy_s(work) / batch for _, work in self.trace(launch, batches)]
 
-    def record(self, turns: Sequence[Subject]) -> list[cupti.Bracket]:
+    def record(self, turns: Sequence[Subject], lead_in: bool = False) -> list[cupti.Bracket]:
         def sample(subject: Subject) -> None:
-            spin(GATE, _gate_s(subject), self.device)
+            spin(GATE, (1 + lead_in) * _gate_s(subject), self.device)
+            if lead_in:
+                # Warm means as in a loop: a rival may have displaced this call's data, and a card
+                # that starts from idle runs a few percent slower at first.
+                subject.run()
+                spin(GATE, 0, self.device)
             if subject in self.ungated:
                 synchronize(self.device)
             subject.run()

@@ -199,5 +199,6 @@ def test_closing_frees_the_device_memory(plan, tmp_path):
             reported, while_loaded = calls[-1].report().metrics["device_memory_bytes"], free_bytes()
         free.append(free_bytes())
         assert weight_bytes <= reported <= free[-1] - while_loaded
-    # The first engine also loads TensorRT's own kernels, which stay.
-    assert free[-1] == free[0]
+    # The first engine also loads TensorRT's own kernels, which stay. Free memory is counted in
+    # pages of 2 MiB, and one of them may go to the driver.
+    assert free[0] - free[-1] <= 2**21

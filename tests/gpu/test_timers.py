@@ -44,19 +44,23 @@ def test_a_short_kernel_is_read_as_short_and_sampling_stops():
     assert measured.kernels == {RULER: 1}
 
 
-def test_launch_gaps_are_hidden():
+@pytest.mark.parametrize("cache", ["cold", "warm"])
+@pytest.mark.parametrize("then", [lambda: None, torch.cuda.synchronize], ids=["returns", "waits"])
+def test_launch_gaps_are_hidden(cache, then):
     def slow_host():
         for _ in range(4):
             ruler(5)()
             time.sleep(100e-6)
+        then()
 
-    measured = measure(slow_host)
+    measured = measure(slow_host, cache=cache)
     assert measured.median_s < 40e-6
     assert "gaps" not in flag_names(measured)
 
 
 @pytest.mark.parametrize("waits_for_main", [False, True])
-def test_work_on_another_stream_is_counted(waits_for_main):
+@pytest.mark.parametrize("cache", ["cold", "warm"])
+def test_work_on_another_stream_is_counted(waits_for_main, cache):
     side = torch.cuda.Stream()
 
     def two_streams():
@@ -66,7 +70,7 @@ def test_work_on_another_stream_is_counted(waits_for_main):
         with torch.cuda.stream(side):
             ruler(250)()
 
-    assert 250e-6 < measure(two_streams).median_s < 350e-6
+    assert 250e-6 < measure(two_streams, cache=cache).median_s < 350e-6
     assert "other-stream" in flag_names(measure(two_streams, timer="events", iterations="quick"))
 
 
