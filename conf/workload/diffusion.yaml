@@ -13,7 +13,7 @@ workload:
   _target_: workloads.diffusion.Diffusion
   axes: [width, height]
   precisions: [bf16, fp8, nvfp4]
-  columns: [step_s, psnr_db, weight_bytes, weights, compiler]
+  columns: [steps, step_s, psnr_db, weight_bytes, weights, compiler]
   paths: [model, save, checkpoint]
 
   model: null # a hub name or folder; null is Qwen-Image 2.1 with random weights

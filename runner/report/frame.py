@@ -6,6 +6,7 @@ import json
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from statistics import median, stdev
 from typing import Any
@@ -47,15 +48,18 @@ def load_frame(paths: Iterable[Path], warn: Warn) -> pd.DataFrame:
     return frame_of(read_jobs(paths, warn), warn)
 
 
-def frame_of(jobs: Iterable[StoredJob], warn: Warn) -> pd.DataFrame:
-    """`attrs` holds the swept keys, and how each workload likes its table."""
+def frame_of(jobs: Iterable[StoredJob], warn: Warn, with_raw: bool = False) -> pd.DataFrame:
+    """`attrs` holds the swept keys, and how each workload likes its table.
+
+    `with_raw` adds the columns `raw`, a Row with the samples of all repeats, and `folder`.
+    """
     records: list[dict[str, Any]] = []
     swept: dict[str, None] = {}
     layouts: dict[str, dict[str, Any]] = {}
     unfinished = []
     for job in jobs:
         try:
-            records += job_records(job)
+            records += _job_records(job, with_raw)
         except (TypeError, ValueError, AttributeError, ArithmeticError) as error:
             warn(f"{job.path} is damaged, and was left out: {error}")
             continue
@@ -74,7 +78,7 @@ def frame_of(jobs: Iterable[StoredJob], warn: Warn) -> pd.DataFrame:
     return frame
 
 
-def group_repeats(job: StoredJob) -> list[list[Row]]:
+def _group_repeats(job: StoredJob) -> list[list[Row]]:
     """The rows of each case and implementation, in the order that the job planned them."""
     groups: dict[tuple[Any, ...], list[Row]] = defaultdict(list)
     for case in job.plan.cases:
@@ -84,11 +88,15 @@ def group_repeats(job: StoredJob) -> list[list[Row]]:
     return [rows for rows in groups.values() if rows]
 
 
-def job_records(job: StoredJob) -> list[dict[str, Any]]:
+def _job_records(job: StoredJob, with_raw: bool) -> list[dict[str, Any]]:
     swept = {key: _swept_value(value) for key, value in job.plan.swept.items()}
     common = {"run": job.run.name, "job": job.plan.job, "swept": json.dumps(swept) if swept else ""}
     # Where a swept key is a column too, such as `timer`, the column says what really ran.
-    records: list[dict[str, Any]] = [swept | _record(rows) | common for rows in group_repeats(job)]
+    groups = _group_repeats(job)
+    records: list[dict[str, Any]] = [swept | _record(rows) | common for rows in groups]
+    for record, rows in zip(records, groups, strict=True) if with_raw else ():
+        samples = [sample for row in rows for sample in row.samples_s]
+        record |= {"raw": replace(rows[0], samples_s=samples), "folder": job.path}
     by_name = {(r["precision"], r["size"], r["case"], r["impl"]): r for r in records}
     for record in records:
         baseline = by_name.get(
@@ -96,6 +104,8 @@ def job_records(job: StoredJob) -> list[dict[str, Any]]:
         )
         if baseline and "median_s" in baseline and "median_s" in record:
             speedup = record["speedup"] = baseline["median_s"] / record["median_s"]
+            if min(record["samples"], baseline["samples"]) < 2:
+                continue  # One sample has no interval.
             width = 0.0 if record is baseline else math.hypot(width_of(record), width_of(baseline))
             record["speedup_low"] = speedup * math.exp(-width)
             record["speedup_high"] = speedup * math.exp(width)

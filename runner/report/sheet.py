@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from rich import box
 from rich.cells import cell_len
@@ -30,7 +32,7 @@ class Column:
     cells: list[str]
     numeric: bool = True
 
-    @property
+    @cached_property
     def width(self) -> int:
         return max(map(cell_len, [self.heading, *self.cells])) + _GAP
 
@@ -49,23 +51,54 @@ def print_sheet(sheet: Sheet, console: Console) -> None:
     width = min(console.width, WIDTH) if console.is_terminal else WIDTH
     console.print(Text(printable(sheet.title), style="bold"), soft_wrap=False, width=width)
     for values in _fitting_parts(sheet, width):
-        table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
         columns = [*sheet.keys, *values]
-        for column in columns:
-            table.add_column(
-                Text(printable(column.heading)),
-                justify="right" if column.numeric else "left",
-                no_wrap=column in values and column.width < width // 3,
-                overflow="fold",
-            )
-        for cells in zip(*(column.cells for column in columns), strict=True):
-            table.add_row(*(Text(printable(cell), style=_STYLES.get(cell, "")) for cell in cells))
+        if not columns:
+            continue
         console.print()
-        console.print(table, width=width)
+        if sum(column.width for column in columns) - _GAP <= width:
+            console.print(_aligned(columns), soft_wrap=True)
+        else:
+            console.print(_wrapped(sheet.keys, values, width), width=width)
     if sheet.notes:
         console.print()
     for note in sheet.notes:
         console.print(Text(printable(note), style="dim"), width=width)
+
+
+def _aligned(columns: list[Column]) -> Text:
+    """A table that needs no wrapping. Rich's own takes a minute for 40,000 rows."""
+    widths = [column.width - _GAP for column in columns]
+    text = Text()
+
+    def add_line(cells: Iterable[str], style: str = "") -> None:
+        for column, width, cell in zip(columns, widths, map(printable, cells), strict=True):
+            padding = " " * (width - cell_len(cell))
+            padded = padding + cell if column.numeric else cell + padding
+            text.append(
+                padded + " " * _GAP * (column is not columns[-1]), style or _STYLES.get(cell)
+            )
+
+    add_line((column.heading for column in columns), "bold")
+    text.append("\n" + "─" * (sum(widths) + _GAP * (len(widths) - 1)))
+    for cells in zip(*(column.cells for column in columns), strict=True):
+        text.append("\n")
+        add_line(cells)
+    return text
+
+
+def _wrapped(keys: list[Column], values: list[Column], width: int) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
+    columns = [*keys, *values]
+    for column in columns:
+        table.add_column(
+            Text(printable(column.heading)),
+            justify="right" if column.numeric else "left",
+            no_wrap=column in values and column.width < width // 3,
+            overflow="fold",
+        )
+    for cells in zip(*(column.cells for column in columns), strict=True):
+        table.add_row(*(Text(printable(cell), style=_STYLES.get(cell, "")) for cell in cells))
+    return table
 
 
 def _fitting_parts(sheet: Sheet, width: int) -> list[list[Column]]:

@@ -16,6 +16,7 @@ from runner.report.frame import (
     width_of,
 )
 from runner.report.sheet import Column, Sheet
+from runner.statistics import log_half_width
 
 _SETTINGS = {
     "workload": "{}",
@@ -99,7 +100,9 @@ def _speedup(row: Any) -> str:
         return units.BLANK
     if row["impl"] == row["baseline"]:
         return "baseline"
-    return f"{row['speedup']:.2f}× ±{(row['speedup_high'] - row['speedup_low']) / 2:.2f}"
+    if units.is_blank(row["speedup_low"]):
+        return f"{row['speedup']:.2f}×"
+    return f"{row['speedup']:.2f}× ±{log_half_width(row['speedup_low'], row['speedup_high']):.1%}"
 
 
 def _notes(frame: pd.DataFrame, keys: list[str]) -> tuple[list[str], list[str]]:

@@ -103,3 +103,11 @@ def test_filter_and_pivot(saved_job, command):
     assert tsv == "size\tbase\tb\n64\t1e-05\t\n8\t1e-05\t1e-05\n"
     assert "Did you mean 'impl'" in command("summary", job, "--where", "imp=b").err
     assert command("summary", job, "--where", "impl=none").code == 1
+
+
+def test_one_sample_gives_a_speedup_without_an_interval(saved_job, command):
+    job = saved_job("job", {"samples_s": [2.0]}, {"impl": "mine", "samples_s": [1.0]})
+    assert runner.load(job)["speedup_low"].isna().all()
+    table = command("summary", job).out
+    assert "2.00×" in table
+    assert "±" not in table

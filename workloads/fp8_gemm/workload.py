@@ -33,6 +33,7 @@ class Fp8Gemm(Workload):
             tolerance=tolerance(m, n, k, fast=is_fast(problem)),
             dtype=torch.bfloat16,
             flops=2 * m * n * k,
+            bytes=m * k + n * k + 2 * m * n,
         )
 
 
