@@ -9,6 +9,9 @@ from hypothesis import settings
 
 ROOT = Path(__file__).parent.parent
 
+# Tests run side by side, and idle threads of one would spin on the cores of another.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
 

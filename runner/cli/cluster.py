@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import redirect_stdout, suppress
 from functools import partial
 from pathlib import Path
 
@@ -49,7 +50,8 @@ def launch(run: Path, jobs: Sequence[Path], catalog: Catalog) -> None:
     say(f"Submitting {len(jobs)} jobs. The launcher's logs are in {run / LAUNCHER_FOLDER}.")
     earlier_children = set(psutil.Process().children(recursive=True))
     try:
-        outcomes = launcher.launch([["hydra.job.name=runner"] for _ in jobs], initial_job_idx=0)
+        with redirect_stdout(sys.stderr):  # submitit logs to standard output, which is for results.
+            outcomes = launcher.launch([["hydra.job.name=runner"] for _ in jobs], initial_job_idx=0)
         for job, outcome in zip(jobs, outcomes, strict=True):
             if outcome.status != JobStatus.COMPLETED:
                 say(f"{job} failed: {first_line(outcome._return_value)}")

@@ -12,6 +12,8 @@ from workloads.diffusion import Diffusion, evidence, fp4
 from workloads.diffusion.layers import Fp8Linear, has_fp8
 from workloads.nvfp4_pack import reference as nvfp4
 
+pytest.importorskip("diffusers")
+
 DEVICE = torch.device("cuda", 0)
 LAYER = "transformer_blocks.1.attn.to_k"
 SMALL = ["workload=diffusion", "workload.blocks=2", "workload.steps=3", "workload.images=1"]

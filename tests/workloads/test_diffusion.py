@@ -18,6 +18,8 @@ from workloads.diffusion import Diffusion, evidence, quantize, qwen, structure
 from workloads.diffusion.generate import Painter
 from workloads.diffusion.settings import Settings
 
+pytest.importorskip("diffusers")
+
 QUICK = {"steps": 3, "images": 1, "calibration_steps": 2}
 LAYER = "transformer_blocks.1.attn.to_v"
 
