@@ -24,6 +24,12 @@ _CHARACTERS_PER_VALUE = 20
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
+#: What pasting brings along. The parser's own message, at that line or the next, doesn't name it.
+_UNSEEN_FAULTS = {
+    r" *\t": "Indented with a tab. Use spaces.",
+    r"[^#]*\xa0": "Holds a non-breaking space. Use a plain one.",
+    r"```": "This is a Markdown fence. Remove it.",
+}
 _BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
@@ -45,10 +51,12 @@ def read_yaml(path: Path) -> Section:
     try:
         document = _Builder(path, yaml.parse(text, Loader=_LOADER)).document()
     except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line if error.problem_mark else 0
-        if re.match(r" *\t", "".join(text.split("\n")[line : line + 1])):
-            raise BadInput(f"{path}:{line + 1}: Indented with a tab. Use spaces.") from None
-        raise BadInput(f"{path}:{line + 1}: Not valid YAML: {error.problem}.") from None
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        for number, content in reversed(list(enumerate(text.split("\n")[:line], start=1))[-2:]):
+            for pattern, cause in _UNSEEN_FAULTS.items():
+                if re.match(pattern, content):
+                    raise BadInput(f"{path}:{number}: {cause}") from None
+        raise BadInput(f"{path}:{line}: Not valid YAML: {error.problem}.") from None
     except yaml.reader.ReaderError as error:
         line = text.count("\n", 0, error.position) + 1
         raise BadInput(f"{path}:{line}: Holds a control character. Remove it.") from None

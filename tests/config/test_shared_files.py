@@ -200,3 +200,16 @@ def test_any_text_survives_saving(read, jobs, text):
 def test_the_order_of_keys_does_not_matter(read):
     (job,) = read("sizes:\n  cpu_shapes: [64]\n  shapes: [512]\n")
     assert job.config.shapes_on("cpu") == [(64, 64, 64)]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (CLEAN.replace(": ", ":\xa0", 1), "team.yaml:1: Holds a non-breaking space"),
+        (CLEAN.replace("precision: ", "precision:\xa0"), "team.yaml:3: Holds a non-breaking"),
+        (f"```yaml\n{CLEAN}```\n", "team.yaml:1: This is a Markdown fence"),
+    ],
+)
+def test_what_pasting_brings_along_is_named(read, content, message):
+    with pytest.raises(BadInput, match=message):
+        read(content)

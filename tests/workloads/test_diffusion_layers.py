@@ -117,6 +117,7 @@ def test_calibration_leaves_out_layers_that_miss_steps_and_refuses_nan():
 
 
 def test_the_real_rotation_equals_the_complex_one():
+    pytest.importorskip("diffusers")
     from diffusers.models.transformers.transformer_qwenimage21 import apply_rotary_emb_qwen
 
     x = torch.randn(1, 20, 3, 128).bfloat16()
@@ -132,6 +133,7 @@ HELD_OUT_TEXT = (
 
 
 def test_smoothing_and_the_low_rank_branch_beat_plain_rounding_on_gpt2():
+    pytest.importorskip("transformers")
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
     try:
