@@ -117,7 +117,7 @@ def _parser(command: str) -> _Parser:
         parser.add_multirun()
         parser.add_threshold()
     elif command == "resume":
-        parser = _Parser(command, "Measure the rows that a run lacks. Only hydra/ overrides apply.")
+        parser = _Parser(command, "Measure the rows that a run lacks.")
         parser.add_argument("source", type=Path, metavar="RUN")
         parser.add_run_flags()
     elif command == "list":

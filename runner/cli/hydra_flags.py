@@ -55,6 +55,8 @@ def _part(tree: Any, package: str) -> Any:
 
 
 def _ask_hydra(arguments: argparse.Namespace) -> None:
+    # Python 3.14 checks help texts as they are added, and refuses one of Hydra's.
+    argparse.ArgumentParser._check_help = lambda *_: None  # type: ignore[attr-defined]
     hydra = Hydra.create_main_hydra2("runner", Catalog(arguments.config_dir).search_path)
     try:
         if arguments.shell_completion:

@@ -34,14 +34,16 @@ def compare_command(arguments: argparse.Namespace) -> int:
         select(load_frame([path], say), arguments.where) for path in (arguments.old, arguments.new)
     )
     comparison = show_comparison(old, new, arguments)
-    # A gate that compared nothing must not pass.
+    # A gate that compared nothing, or only part of the new run, must not pass.
     compared = comparison.pairs["verdict"].ne("unmeasured").any()
-    return int(comparison.regressed or not compared)
+    return int(comparison.regressed or not compared or not new.attrs["whole"])
 
 
 def report_command(arguments: argparse.Namespace) -> int:
     from runner.report.html import render_report
 
+    if arguments.output.is_file() and arguments.output.suffix.lower() not in (".html", ".htm"):
+        raise BadInput(f"{arguments.output} exists, and is no .html file. Choose another -o.")
     page = render_report(list(read_jobs(arguments.paths, say)), say)
     try:
         arguments.output.parent.mkdir(parents=True, exist_ok=True)

@@ -55,12 +55,20 @@ def read_request(arguments: argparse.Namespace) -> Request:
     named = {setting.key for setting in overrides.settings}
 
     request = Request([], multirun, catalog, [])
+    named |= {axis.key for axis in overrides.axes}
+    rebuilt = set()
     for shared, origin in zip(files, origins, strict=True):
-        swept = {key: value for key, value in _swept_in(origin).items() if key not in named}
+        was_swept = _swept_in(origin)
+        swept = {key: value for key, value in was_swept.items() if key not in named}
+        if swept != was_swept and repr(swept) in rebuilt:
+            continue  # It differed from an earlier job only in a key that is now overridden.
+        rebuilt.add(repr(swept))
         for job in build_jobs(catalog, shared, overrides):
             job.swept = swept | job.swept
             request.jobs.append(job)
             request.origins.append(origin)
+    for note in dict.fromkeys(note for job in request.jobs for note in job.notes):
+        say(f"Note: {note}")
     was_sweep = source is not None and (source / records.SWEEP).exists()
     request.is_sweep |= was_sweep or len(request.jobs) > 1 or bool(files[0].axes)
     return request

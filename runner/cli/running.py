@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import argparse
+import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from itertools import filterfalse
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from runner.cli.cluster import launch, uses_launcher
 from runner.cli.hydra_flags import answer_hydra_flags
 from runner.cli.request import Request, catalog_for, read_request, saved_jobs
-from runner.cli.runs import check_request, create_run, reopen, run_here, unfinished_jobs
+from runner.cli.runs import check_request, create_run, relocate, reopen, run_here, unfinished_jobs
 from runner.cli.terminal import say, show
 from runner.config.overrides import is_hydra_override
 from runner.execute.workers import Workers
@@ -45,13 +47,16 @@ def perform(request: Request) -> Path:
 
 def resume_command(arguments: argparse.Namespace) -> int:
     run: Path = arguments.source
-    for text in arguments.overrides:
-        if not is_hydra_override(text):
-            raise BadInput(f"resume can't change '{text}'. Use reproduce to run with a change.")
-    catalog = catalog_for(arguments, arguments.overrides)
+    catalog = catalog_for(arguments, list(filter(is_hydra_override, arguments.overrides)))
     jobs = unfinished_jobs(saved_jobs(run), arguments.trust)
+    for text in filterfalse(is_hydra_override, arguments.overrides):
+        if uses_launcher(catalog):
+            raise BadInput(f"With a launcher, resume can't change '{text}'. Use reproduce.")
+        key, _, reference = text.partition("=")
+        for _, config in jobs:
+            relocate(config, key, reference)
     if not jobs:
-        say("Nothing is missing.")
+        say("There is nothing left to measure.")
     with _summary_whatever_happens(run):
         if jobs and uses_launcher(catalog):
             launch(run, [stored.path for stored, _ in jobs], catalog)
@@ -99,7 +104,8 @@ def _summary_whatever_happens(run: Path) -> Iterator[None]:
     except (KeyboardInterrupt, OSError):
         with suppress(OSError):
             _write_summaries(run)
-        say(f"Finished rows are kept. Continue with: python -m runner resume {run}")
+        command = f"python -m runner resume {shlex.quote(str(run))}"
+        say(f"Finished rows are kept. Continue with: {command}")
         raise
     _write_summaries(run)
 
@@ -136,5 +142,5 @@ def _present(run: Path, form: str) -> int:
 def _exit_code(frame: pd.DataFrame) -> int:
     statuses = set(frame["status"])
     return int(
-        "ok" not in statuses or not statuses <= {"ok", "skipped"} or not frame.attrs["finished"]
+        "ok" not in statuses or not statuses <= {"ok", "skipped"} or not frame.attrs["whole"]
     )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,6 +16,7 @@ from runner.config.jobs import build_jobs
 from runner.config.overrides import Overrides
 from runner.config.schema import Config
 from runner.config.shared import saved_text
+from runner.execute.source import changed_files
 from runner.execute.supervisor import run_job
 from runner.execute.survey import Survey, plan_of, survey
 from runner.execute.workers import Workers
@@ -87,6 +89,22 @@ def unfinished_jobs(paths: Sequence[Path], trusted: bool) -> list[tuple[StoredJo
     return unfinished
 
 
+def relocate(config: Config, key: str, reference: str) -> None:
+    """Point a job at code that has moved. `reopen` checks that the code is the same."""
+    impl = key.removeprefix("workload.impls.")
+    section, name = (
+        (config.workload, "_target_")
+        if key == "workload._target_"
+        else (config.workload["impls"], impl)
+    )
+    if name not in section or Path(section[name]).name != Path(reference).name:
+        raise BadInput(
+            f"resume can't change '{key}={reference}'. It takes only the new place of code that "
+            "has moved. Use reproduce to run with a change."
+        )
+    section[name] = os.path.abspath(os.path.expanduser(reference))
+
+
 def reopen(jobs: Sequence[tuple[StoredJob, Config]], workers: Workers) -> list[ReadyJob]:
     """Refuses before anything runs if a job would mix rows from different code or devices."""
     surveys = survey(workers, [config for _, config in jobs])
@@ -105,13 +123,12 @@ def reopen(jobs: Sequence[tuple[StoredJob, Config]], workers: Workers) -> list[R
 
 def _refuse_changes(stored: StoredJob, found: Survey) -> None:
     before, now = read_environment(stored.path), found.environment
-    old_files, new_files = before.get("source", {}).get("files", {}), now["source"]["files"]
-    changed_files = {name for name, _ in old_files.items() ^ new_files.items()}
+    edited = changed_files(before.get("source", {}).get("files", {}), now["source"]["files"])
     old_device, new_device = before.get("hardware", {}), now["hardware"]
     if not before:
         change = f"its {records.ENVIRONMENT} can't be read"
-    elif changed_files:
-        change = f"the source has changed ({', '.join(sorted(changed_files))})"
+    elif edited:
+        change = f"the source has changed ({edited})"
     elif any(old_device.get(name) != new_device.get(name) for name in _SAME_DEVICE):
         old, new = (
             ", ".join(f"{name} {device[name]}" for name in _SAME_DEVICE if device.get(name))

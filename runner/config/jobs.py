@@ -20,7 +20,8 @@ from runner.config.sizes import MAX_CASES, split_sizes, too_many_cases
 from runner.config.validate import check_device, choose, validate
 from runner.workload import BadInput
 
-_KEYS_THAT_SET_SIZES = ("sizes", "sizes.shapes", "workload", "experiment")
+_SHAPE_KEYS = ("sizes", "sizes.shapes")
+_KEYS_THAT_SET_SIZES = (*_SHAPE_KEYS, "workload", "experiment")
 
 
 @dataclass
@@ -28,14 +29,22 @@ class Job:
     config: Config
     #: This job's value of each swept key.
     swept: dict[str, Any] = field(default_factory=dict)
+    #: What the user wrote that has no effect on this job.
+    notes: list[str] = field(default_factory=list)
 
 
 def build_jobs(catalog: Catalog, shared: SharedFile, overrides: Overrides) -> list[Job]:
     layers = _Layers(catalog, shared.saved)
     named = {s.key for s in overrides.settings} | {axis.key for axis in overrides.axes}
-    file_axes = [axis for axis in shared.axes if axis.key not in named]
-    axes = [*file_axes, *overrides.axes]
     fixed = [*shared.settings, *overrides.settings]
+    replaced = _replaced_groups([*fixed, *(s for a in overrides.axes for s in a.steps[0][1])])
+    file_axes = [
+        axis
+        for axis in shared.axes
+        if not _is_among(axis.key, named) and axis.key.partition(".")[0] not in replaced
+    ]
+    axes = [*file_axes, *overrides.axes]
+    unswept = [axis.steps[0][1][0] for axis in shared.axes if axis not in file_axes]
 
     def settings_of(steps: Sequence[Step]) -> list[Setting]:
         return [*fixed, *(setting for _, settings in steps for setting in settings)]
@@ -52,8 +61,31 @@ def build_jobs(catalog: Catalog, shared: SharedFile, overrides: Overrides) -> li
         Job(
             layers.config(settings_of(steps)),
             {axis.key: value for axis, (value, _) in zip(axes, steps, strict=True)},
+            _notes([*settings_of(steps), *unswept], shared.saved),
         )
         for steps in itertools.product(*(axis.steps for axis in axes))
+    ]
+
+
+def _is_among(key: str, keys: set[str]) -> bool:
+    return key in keys or (key in _SHAPE_KEYS and not keys.isdisjoint(_SHAPE_KEYS))
+
+
+def _replaced_groups(settings: list[Setting]) -> set[str]:
+    """Where the command line picks another option than the file, the file's keys don't apply."""
+    in_file = {(s.key.removesuffix(".name"), str(s.value).lower()) for s in settings if s.where}
+    picks = (s for s in settings if not s.where and (s.is_choice or s.key == "sizes"))
+    return {s.key for s in picks if (s.key, str(s.value).lower()) not in in_file}
+
+
+def _notes(settings: list[Setting], saved: bool) -> list[str]:
+    replaced = _replaced_groups(settings)
+    return [
+        f"{s.where}: {s.key} doesn't apply, since the command line sets {s.path[0]}."
+        for s in settings
+        if s.where and s.path[0] in replaced and len(s.path) > 1 and s.key != "workload.name"
+        # A saved config spells out every default, and nobody would miss those.
+        if not saved or s.key.startswith("workload.impls.")
     ]
 
 
@@ -61,7 +93,7 @@ def _experiment_axes(sweep: dict[str, Any], taken: set[str]) -> list[Axis]:
     return [
         Axis(key, [(v, [Setting(tuple(key.split(".")), v)]) for v in sweep_values(key, values)])
         for key, values in sweep.items()
-        if key not in taken
+        if not _is_among(key, taken)
     ]
 
 
@@ -85,8 +117,9 @@ class _Layers:
 
     def config(self, settings: list[Setting]) -> Config:
         def setter_of(path: KeyPath) -> Setting | None:
+            """The latest of the settings that name this key most closely."""
             related = (s for s in reversed(settings) if s.path[: len(path)] == path[: len(s.path)])
-            return next(related, None)
+            return max(related, key=lambda s: len(s.path[: len(path)]), default=None)
 
         def folder_of(path: KeyPath) -> Path | None:
             setting = setter_of(path)
@@ -103,15 +136,14 @@ class _Layers:
         return config
 
     def tree(self, settings: list[Setting]) -> dict[str, Any]:
-        # The command line's choice of a group replaces all that the file says about that group.
-        chosen = {s.key for s in settings if not s.where and (s.is_choice or s.key == "sizes")}
+        chosen = _replaced_groups(settings)
         settings = [s for s in settings if not (s.where and s.path[0] in chosen)]
         keys = {setting.key for setting in settings if setting.where}
         own_workload = "workload._target_" in keys and "workload" not in keys
         choices: dict[str, str | None] = {"workload": None} if own_workload else {}
         values = []
         for setting in sorted(settings, key=_precedence):
-            if setting.where and setting.key == "workload.name" and not own_workload:
+            if setting.key == "workload.name" and not own_workload:
                 setting = replace(setting, path=("workload",))
             try:
                 values += self.route(setting, choices, own_workload)
@@ -141,8 +173,8 @@ class _Layers:
         if not setting.is_choice:
             return [setting]
         group = setting.key
-        if group == "device" and ":" in str(setting.value):
-            return [replace(setting, value=check_device(setting.value))]
+        if group == "device" and str(setting.value) not in self.catalog.options(group):
+            return [replace(setting, value=check_device(str(setting.value)))]
         option = choices[group] = choose(group, setting.value, self.catalog.options(group))
         # These two are plain values too, which must win over a file's and a workload's.
         return [replace(setting, value=option)] if group in ("precision", "device") else []
@@ -150,7 +182,7 @@ class _Layers:
 
 def _precedence(setting: Setting) -> tuple[bool, bool]:
     """A file, then the command line. In each, shapes go first: they reset the rest of `sizes`."""
-    return not setting.where, setting.key not in ("sizes", "sizes.shapes")
+    return not setting.where, setting.key not in _SHAPE_KEYS
 
 
 def _located(error: BadKey, setting: Setting | None) -> BadInput:

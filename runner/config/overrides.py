@@ -13,7 +13,7 @@ from hydra.errors import HydraException
 
 from runner.config.catalog import Catalog
 from runner.config.errors import first_line
-from runner.config.settings import Axis, Mode, Setting
+from runner.config.settings import GROUPS, Axis, Mode, Setting
 from runner.config.sizes import MAX_CASES, too_many_cases
 from runner.workload import BadInput
 
@@ -44,9 +44,16 @@ def parse_overrides(texts: list[str], multirun: bool, catalog: Catalog) -> Overr
     for text in texts:
         override = _parse(text, catalog)
         key, mode = override.key_or_group, _MODES[override.type]
+        key = "iterations" if key == "iterations.policy" else key
         path = tuple(key.split("."))
+        # As in Hydra, the last word on a key wins.
+        parsed.axes = [axis for axis in parsed.axes if axis.key != key]
+        parsed.settings = [s for s in parsed.settings if s.key != key or key not in GROUPS]
         if not override.is_sweep_override():
-            parsed.settings.append(Setting(path, override.value(), mode))
+            value = override.value()
+            if key == "out" and not isinstance(value, str):  # Such as the commit 1234e56.
+                value = text.partition("=")[2]
+            parsed.settings.append(Setting(path, value, mode))
             continue
         values = _sweep_values(override)
         if key == "out":

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from runner.config.catalog import builtin_targets
 from runner.config.schema import Config
 
 KeyPath = tuple[str, ...]
@@ -46,5 +47,6 @@ def _anchor_code(reference: str, folder: Path) -> str:
     module, _, name = reference.rpartition(":" if ":" in reference else ".")
     if module.endswith(".py"):
         return f"{_absolute(module, folder)}:{name}"
-    beside = folder / f"{module}.py"
-    return f"{beside}:{name}" if os.path.isfile(beside) else reference
+    stem = folder.joinpath(*module.split("."))
+    beside = next(filter(os.path.isfile, [f"{stem}.py", f"{stem}/__init__.py"]), None)
+    return f"{beside}:{name}" if beside and reference not in builtin_targets() else reference

@@ -92,6 +92,8 @@ def _plain(value: Any) -> Any:
 
 
 def _check_format(version: Any, where: str) -> None:
+    if not isinstance(version, int):
+        raise BadInput(f"{where}: 'format' marks a saved config. Remove it, and pass --format.")
     if version != FORMAT:
         raise BadInput(
             f"{where}: Saved in format {version}, and this release reads {FORMAT}. Upgrade runner."
@@ -101,7 +103,8 @@ def _check_format(version: Any, where: str) -> None:
 def _check_no_repeats(settings: list[Setting]) -> None:
     seen: dict[tuple[str, ...], Setting] = {}
     for setting in settings:
-        first = seen.setdefault(setting.path, setting)
+        is_shapes = setting.key == "sizes" and not setting.is_choice
+        first = seen.setdefault(("sizes", "shapes") if is_shapes else setting.path, setting)
         if first is not setting:
             raise BadInput(f"{setting.where}: '{setting.key}' is also set at {first.where}.")
 

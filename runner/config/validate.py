@@ -66,6 +66,8 @@ def choose(key: str, value: Any, options: Collection[str]) -> str:
 def check_device(device: str) -> str:
     if re.fullmatch(r"cuda:\d+", device.lower()):
         return device.lower()
+    if device.lower().startswith("gpu"):
+        raise BadKey("device", f"Unknown device '{device}'. A GPU is 'cuda', or 'cuda:N'.")
     return choose("device", device, ("auto", "cpu", "cuda"))
 
 
@@ -94,6 +96,9 @@ def _check_workload(workload: dict[str, Any]) -> None:
         if not isinstance(workload[name], type(default)):
             kind = {dict: "a mapping", list: "a list", bool: "true or false", str: "text"}
             raise BadKey(f"workload.{name}", f"workload.{name} must be {kind[type(default)]}.")
+    for name in ("axes", "precisions", "columns", "paths"):
+        if not all(isinstance(entry, str) for entry in workload[name]):
+            raise BadKey(f"workload.{name}", f"workload.{name} must be a list of names.")
     if not workload["_target_"]:
         raise BadKey("workload", "No workload is chosen. Add workload=NAME.")
     workload["name"] = workload["name"] or re.split(r"[.:]", workload["_target_"])[-1].lower()

@@ -13,7 +13,7 @@ from typing import Any
 from runner.config.errors import unknown
 from runner.config.schema import Config
 from runner.config.sizes import format_shape
-from runner.execute.source import fingerprint, load_object
+from runner.execute.source import fingerprint, load_object, refuse_shared_names
 from runner.measurement.device import check_timer, resolve_device
 from runner.measurement.environment import describe_git, describe_hardware, describe_software
 from runner.store.records import PlannedCase
@@ -51,6 +51,7 @@ class LoadedWorkload:
 def load_workload(config: Config) -> LoadedWorkload:
     device = resolve_device(config.device)
     check_timer(config.timer, device)
+    refuse_shared_names([config.workload["_target_"], *config.workload["impls"].values()])
     workload_class, file = load_object(config.workload["_target_"])
     workload = _construct(workload_class, config)
     workload.device, workload.precision, workload.seed = device, config.precision, config.seed

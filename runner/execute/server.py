@@ -28,6 +28,7 @@ def main() -> NoReturn:
     _signal_when_parent_dies(signal.SIGTERM)
     channel = socket.socket(fileno=int(sys.argv[1]))
     channel.set_inheritable(False)
+    _search_current_folder_last()
     from runner.execute.worker import work
 
     gc.freeze()  # A worker's collections then skip torch's objects, and copy none of their pages.
@@ -39,6 +40,13 @@ def main() -> NoReturn:
         # The newline ends any message that the worker died in the middle of.
         channel.sendall(f"\n{json.dumps({'exit': _watch(pid, channel)})}\n".encode())
     os._exit(0)
+
+
+def _search_current_folder_last() -> None:
+    """A user's folder named like an installed package, such as `workloads`, must not hide it."""
+    here = os.getcwd()
+    if here != str(Path(__file__).parents[2]):
+        sys.path[:] = [*(entry for entry in sys.path if entry != here), here]
 
 
 def _watch(pid: int, channel: socket.socket) -> int:

@@ -7,7 +7,9 @@ import hashlib
 import importlib
 import importlib.util
 import sys
-from collections.abc import Iterable, Iterator
+import traceback
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cache, reduce
 from pathlib import Path
 from types import ModuleType
@@ -29,6 +31,8 @@ def load_object(reference: str) -> tuple[Any, Path | None]:
         module = load(location)
     except (Exception, SystemExit) as error:
         cause = f"{type(error).__name__}: {first_line(error)}"
+        for frame in traceback.extract_tb(error.__traceback__):
+            cause += f" (line {frame.lineno})" if frame.filename == location else ""
         raise BadInput(f"Can't import {location}: {cause}") from error
     try:
         found = reduce(getattr, name.split("."), module)
@@ -43,12 +47,15 @@ def load_object(reference: str) -> tuple[Any, Path | None]:
 
 @cache
 def _import_file(location: str) -> ModuleType:
-    path = Path(location)
-    sys.path.append(str(path.parent))  # So that the file can import its neighbours.
-    # Its own name is best for pickling and compile caches, unless another module has it.
-    rival = sys.modules.get(path.stem) or importlib.util.find_spec(path.stem.replace(".", "_"))
-    if location == (getattr(rival, "origin", None) or getattr(rival, "__file__", None)):
-        return importlib.import_module(path.stem)
+    path, root = Path(location), _root_of(Path(location))
+    # As for a script, the code beside the file comes before any other of the same name.
+    sys.path.insert(0, str(root))
+    sys.path.append(str(path.parent))
+    # Its own name allows relative imports, pickling and compile caches, unless another has it.
+    parts = path.relative_to(root).with_suffix("").parts
+    name = ".".join(parts).removesuffix(".__init__")
+    if "." not in "".join(parts) and _is_importable_as(name, path):
+        return importlib.import_module(name)
     name = f"user_{hashlib.sha256(location.encode()).hexdigest()[:12]}"
     spec = importlib.util.spec_from_file_location(name, path)
     assert spec and spec.loader
@@ -57,18 +64,61 @@ def _import_file(location: str) -> ModuleType:
     return module
 
 
+def _is_importable_as(name: str, path: Path) -> bool:
+    try:
+        spec = importlib.util.find_spec(name)
+    except (ModuleNotFoundError, ValueError):
+        return False
+    return spec is not None and spec.origin == str(path)
+
+
+@cache
+def _root_of(file: Path) -> Path:
+    """The folder from which the file's own project is imported."""
+    root = file.parent
+    while (root / "__init__.py").exists():
+        root = root.parent
+    if root == file.parent:  # A package needs no __init__.py, and then only imports show it.
+        for package in file.parents[:-1]:
+            if any(package in other.parents for other in _imported_files(file, package.parent)):
+                return package.parent
+    return root
+
+
+def refuse_shared_names(references: Iterable[str]) -> None:
+    """A process has one module per name, so rivals would silently share the first one's."""
+    owners: dict[str, tuple[Path, str]] = {}
+    for entry in (Path(reference.rpartition(":")[0]) for reference in references):
+        if entry.suffix != ".py" or not entry.is_file():
+            continue
+        for name, digest in _hash_closure(entry).items():
+            if name.endswith(".py") and _root_of(entry) / name != entry:
+                owner, first_digest = owners.setdefault(name, (entry, digest))
+                if digest != first_digest:
+                    raise BadInput(
+                        f"{owner} and {entry} each import their own {name}, and one process can't "
+                        "hold both. Rename one, or run them apart and use compare."
+                    )
+
+
 def fingerprint(files: Iterable[Path]) -> dict[str, Any]:
     """Hashes of these files, of the neighbours that they import, and of kernel sources beside."""
-    hashes = {name: digest for file in files for name, digest in _hash_closure(file).items()}
-    hashes = dict(sorted(hashes.items()))
+    digests: dict[str, dict[str, None]] = defaultdict(dict)
+    for file in files:
+        for name, digest in _hash_closure(file).items():
+            digests[name][digest] = None  # Files in different folders may share a name.
+    hashes = {name: " ".join(digests[name]) for name in sorted(digests)}
     return {"hash": hashlib.sha256(repr(hashes).encode()).hexdigest(), "files": hashes}
+
+
+def changed_files(before: Mapping[str, str], now: Mapping[str, str]) -> str:
+    """The names whose hashes differ between two fingerprints' `files`."""
+    return ", ".join(sorted({name for name, _ in set(before.items()) ^ set(now.items())}))
 
 
 @cache
 def _hash_closure(entry: Path) -> dict[str, str]:
-    root = entry.parent
-    while (root / "__init__.py").exists():
-        root = root.parent
+    root = _root_of(entry)
     package = entry.relative_to(root).parts[0]
     # A library's version stands for its source, which would take seconds to read.
     is_library = "site-packages" in root.parts and package != "workloads"
@@ -91,17 +141,22 @@ def _hash_closure(entry: Path) -> dict[str, str]:
 
 
 def _imported_files(file: Path, root: Path) -> Iterator[Path]:
-    if file.suffix != ".py":
-        return
-    for node in ast.walk(ast.parse(file.read_bytes())):
+    for node in _imports(file):
         if isinstance(node, ast.Import):
             modules = [root.joinpath(*alias.name.split(".")) for alias in node.names]
-        elif isinstance(node, ast.ImportFrom):
+        else:
             start = file.parents[node.level - 1] if node.level else root
             parent = start.joinpath(*(node.module or "").split("."))
             modules = [parent, *(parent / alias.name for alias in node.names)]
-        else:
-            continue
         for module in modules:
             candidates = (module.with_suffix(".py"), module / "__init__.py")
             yield from (path for path in candidates if path.is_file() and root in path.parents)
+
+
+@cache
+def _imports(file: Path) -> list[ast.Import | ast.ImportFrom]:
+    try:
+        tree = ast.parse(file.read_bytes() if file.suffix == ".py" else "")
+    except (SyntaxError, ValueError):  # Importing the file will say where.
+        return []
+    return [node for node in ast.walk(tree) if isinstance(node, ast.Import | ast.ImportFrom)]

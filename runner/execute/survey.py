@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
@@ -30,6 +31,19 @@ class Survey:
 
 def survey(workers: Workers, configs: Sequence[Config]) -> list[Survey]:
     """Raises BadInput if any of the jobs can't start."""
+    # Jobs that name different code must not find each other's modules already imported.
+    groups: dict[str, list[Config]] = defaultdict(list)
+    for config in configs:
+        groups[_code_of(config)].append(config)
+    found = {code: iter(_survey_together(workers, group)) for code, group in groups.items()}
+    return [next(found[_code_of(config)]) for config in configs]
+
+
+def _code_of(config: Config) -> str:
+    return repr((config.workload["_target_"], config.workload["impls"]))
+
+
+def _survey_together(workers: Workers, configs: Sequence[Config]) -> list[Survey]:
     request = {"task": "survey", "configs": [asdict(config) for config in configs]}
     messages = list(workers.run(request, workers.scratch / "survey.log", _SURVEY_S))
     for message in messages:

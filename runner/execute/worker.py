@@ -21,11 +21,13 @@ from runner.execute import lock
 from runner.execute.contest import Contest, DeviceLost, Entrant, classify, record_stages, still_in
 from runner.execute.loading import load_workload
 from runner.execute.position import ALL, Position
+from runner.execute.source import changed_files, fingerprint
 from runner.measurement import memory
 from runner.measurement.device import device_name, gpu_uuid, resolve_device
 from runner.measurement.selfcheck import check_timers
 from runner.measurement.stages import Stages
 from runner.measurement.switches import Switches
+from runner.store.read import read_environment
 from runner.store.records import Row, RowKey
 from runner.workload import BadInput, Implementation, Skip
 
@@ -80,6 +82,9 @@ class _Session:
         self.loads: dict[str, _Load] = {}
         if [asdict(case) for case in self.loaded.cases] != request["cases"]:
             raise BadInput("The workload's cases are no longer the ones that the job planned.")
+        recorded = read_environment(self.job).get("source", {}).get("files", {})
+        edited = changed_files(recorded, fingerprint(self.loaded.source_files)["files"])
+        self.flags = [f"source-changed: {edited} changed after the run began"] if edited else []
 
     def run(self) -> None:
         if self.device.type == "cuda":
@@ -129,6 +134,7 @@ class _Session:
             device_name=device_name(self.device),
             baseline=planned.impls[0],
             status="ok",
+            flags=list(self.flags),
             **planned.key(name, self.repeat)._asdict(),
         )
         announce = partial(self.position.set, index, planned.impls.index(name))

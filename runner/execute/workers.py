@@ -35,7 +35,7 @@ class Workers:
     def _start_server(self) -> None:
         self.channel, far_end = socket.socketpair()
         self.received = bytearray()
-        search_path = os.pathsep.join([os.getcwd(), *filter(None, sys.path)])
+        search_path = os.pathsep.join(filter(None, sys.path))
         with far_end, (self.scratch / "server.log").open("wb") as log:
             self.server = subprocess.Popen(
                 [sys.executable, "-u", "-m", "runner.execute.server", str(far_end.fileno())],

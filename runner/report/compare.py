@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import json
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass
+from itertools import chain, product
 from statistics import geometric_mean
 from typing import Any
 
@@ -15,6 +16,7 @@ from runner.report import units
 from runner.report.frame import varying, width_of
 from runner.report.sheet import Column, Sheet
 from runner.report.tables import key_columns
+from runner.workload import BadInput
 
 DEFAULT_THRESHOLD = 0.03
 #: How far two processes' medians are assumed to differ when there are no repeats to show it.
@@ -53,16 +55,20 @@ def verdict_of(ratio: float, width: float, threshold: float) -> str:
 
 
 def compare(old: pd.DataFrame, new: pd.DataFrame, threshold: float) -> Comparison:
-    both_swept = [key for key in old.attrs["swept"] if key in new.attrs["swept"]]
-    swept = [key for key in both_swept if key not in _IDENTITY and key != "sizes"]
+    """Where only one side swept a key, each of its rows is compared with the other side's one."""
+    old_swept, new_swept = (
+        [key for key in side.attrs["swept"] if key not in (*_IDENTITY, "sizes", "sizes.shapes")]
+        for side in (old, new)
+    )
+    shared = [key for key in old_swept if key in new_swept]
+    swept = list(dict.fromkeys([*old_swept, *new_swept]))
     keys = [*swept, *_IDENTITY]
-    old_rows, new_rows = _by_identity(old, swept), _by_identity(new, swept)
+    old_rows, new_rows = _by_identity(old, shared, swept), _by_identity(new, shared, swept)
+    matches = (product(rows, new_rows.get(identity, [])) for identity, rows in old_rows.items())
     pairs, floors = [], set()
     warnings: dict[str, None] = {}
-    for identity, before in old_rows.items():
-        if (after := new_rows.get(identity)) is None:
-            continue
-        pair = dict(zip(keys, identity, strict=False))
+    for before, after in chain.from_iterable(matches):
+        pair = _asked(before) | _asked(after) | {name: before[name] for name in _IDENTITY}
         pair |= {"old_s": before["median_s"], "new_s": after["median_s"]}
         pair |= {"old_status": before["status"], "new_status": after["status"]}
         if before["status"] == after["status"] == "ok":
@@ -88,16 +94,27 @@ def compare(old: pd.DataFrame, new: pd.DataFrame, threshold: float) -> Compariso
     return Comparison(frame, keys, unmatched, list(warnings), threshold, floors)
 
 
-def _by_identity(frame: pd.DataFrame, swept: list[str]) -> dict[tuple[Any, ...], Any]:
-    """Rows that nothing else tells apart are matched in order."""
-    seen: Counter[tuple[Any, ...]] = Counter()
-    rows = {}
+def _asked(row: Any) -> dict[str, Any]:
+    return json.loads(row["swept"] or "{}")
+
+
+def _by_identity(
+    frame: pd.DataFrame, shared: list[str], swept: list[str]
+) -> dict[tuple[Any, ...], list[Any]]:
+    """Rows of one run that nothing tells apart are matched in order."""
+    runs: dict[tuple[Any, ...], list[str]] = defaultdict(list)
+    rows = defaultdict(list)
     for row in frame.to_dict("records"):
-        asked = json.loads(row["swept"] or "{}")
-        identity = (*(asked.get(key, "") for key in swept), *(row[name] for name in _IDENTITY))
-        rows[(*identity, seen[identity])] = row
-        seen[identity] += 1
-    return rows
+        asked, names = _asked(row), [row[name] for name in _IDENTITY]
+        earlier = runs[(*map(asked.get, swept), *names)]
+        if earlier and earlier[0] != row["run"]:
+            raise BadInput(
+                f"The runs {earlier[0]} and {row['run']} both have the row {row['size']} "
+                f"{row['impl']}. Give the directory of one of them."
+            )
+        rows[(*(asked.get(key, "") for key in shared), *names, len(earlier))].append(row)
+        earlier.append(row["run"])
+    return dict(rows)
 
 
 def _noise_floor(before: Any, after: Any) -> float:

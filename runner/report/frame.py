@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -45,7 +46,13 @@ def read_jobs(paths: Iterable[Path], warn: Warn) -> Iterator[StoredJob]:
 
 
 def load_frame(paths: Iterable[Path], warn: Warn) -> pd.DataFrame:
-    return frame_of(read_jobs(paths, warn), warn)
+    """`attrs["whole"]` is false if anything was unfinished, missing or damaged."""
+    problems: list[str] = []
+    frame = frame_of(read_jobs(paths, problems.append), problems.append)
+    for problem in problems:
+        warn(problem)
+    frame.attrs["whole"] = not problems
+    return frame
 
 
 def frame_of(jobs: Iterable[StoredJob], warn: Warn, with_raw: bool = False) -> pd.DataFrame:
@@ -69,12 +76,13 @@ def frame_of(jobs: Iterable[StoredJob], warn: Warn, with_raw: bool = False) -> p
         if job.missing or not job.rows:
             unfinished.append(job)
     for run in dict.fromkeys(job.run for job in unfinished):
-        warn(f"{run} is unfinished. Continue it with: python -m runner resume {run}")
+        command = f"python -m runner resume {shlex.quote(str(run))}"
+        warn(f"{run} is unfinished. Continue it with: {command}")
     names = dict.fromkeys([*COLUMNS, *swept, *(name for record in records for name in record)])
     frame = pd.DataFrame(records, columns=list(names))
     numeric = [name for name in COLUMNS if name in _NUMERIC or name.endswith("_s")]
     frame = frame.astype(dict.fromkeys(numeric, float))
-    frame.attrs = {"swept": list(swept), "layouts": layouts, "finished": not unfinished}
+    frame.attrs = {"swept": list(swept), "layouts": layouts}
     return frame
 
 

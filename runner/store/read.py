@@ -111,11 +111,15 @@ def _read_rows(path: Path, warn: Warn) -> Iterator[Row]:
     except OSError as error:
         warn(f"Can't read {path}: {error.strerror}.")
         return
+    seen = set()
     for number, line in enumerate(lines, start=1):
         try:
             row = _build(Row, _current_format(json.loads(line), f"{path}:{number}"))
             if not all(0 < sample < math.inf for sample in row.samples_s):
                 raise ValueError
+            if row.key in seen:
+                raise Unreadable(f"{path}:{number} repeats an earlier row, and was left out.")
+            seen.add(row.key)
             yield row
         except Unreadable as error:
             warn(str(error))

@@ -19,8 +19,6 @@ SUMMARY = "summary.csv"
 ARTIFACTS = "artifacts"
 SWEEP = "sweep.json"
 
-FAILURES = ("wrong", "error", "oom", "timeout", "crashed")
-
 
 class RowKey(NamedTuple):
     """Names one row within a job."""

@@ -130,3 +130,19 @@ def test_every_shipped_option_composes(jobs):
 def test_bad_input_names_the_cause(jobs, arguments, message):
     with pytest.raises(BadInput, match=message):
         jobs(*arguments.split())
+
+
+def test_the_last_word_on_a_key_wins(jobs):
+    assert [job.config.seed for job in jobs("seed=2,3", "seed=1", "-m")] == [1]
+    assert [job.config.seed for job in jobs("seed=1,2", "seed=3,4", "-m")] == [3, 4]
+    assert jobs("sizes=64", "sizes=rect")[0].config == jobs("sizes=rect")[0].config
+
+
+@pytest.mark.parametrize("folder", ["1234e56", "1.10", "2026_12_25", "007", "null"])
+def test_out_is_taken_as_typed(jobs, folder):
+    assert jobs(f"out={folder}")[0].config.out == folder
+
+
+def test_keys_that_name_an_option_pick_it(jobs):
+    spelled_out = jobs("workload.name=gemm", "iterations.policy=fixed")
+    assert spelled_out[0].config == jobs("workload=gemm", "iterations=fixed")[0].config

@@ -213,3 +213,22 @@ def test_the_order_of_keys_does_not_matter(read):
 def test_what_pasting_brings_along_is_named(read, content, message):
     with pytest.raises(BadInput, match=message):
         read(content)
+
+
+def test_a_files_keys_are_kept_or_their_loss_is_noted(read, capsys):
+    content = "workload: gemm\nworkload.impls.mine: torch:mm\nsweep:\n  iterations.seconds: 1, 2\n"
+    kept = read(content, "--trust", "workload=gemm")
+    assert [list(job.config.workload["impls"]) for job in kept] == [["mine"]] * 2
+    assert capsys.readouterr().err == ""
+    (job,) = read(content, "--trust", "workload=peak", "iterations=quick")
+    assert (job.config.workload["impls"], job.swept) == ({}, {})
+    notes = capsys.readouterr().err
+    assert "team.yaml:2: workload.impls.mine doesn't apply" in notes
+    assert "team.yaml:4: iterations.seconds doesn't apply" in notes
+
+
+def test_both_spellings_of_the_shapes_are_one_key(read):
+    assert len(read("sweep:\n  sizes.shapes: [64, 128]\n", "sizes=32")) == 1
+    assert len(read("sweep:\n  sizes: [64, 128]\n", "sizes.shapes=32")) == 1
+    with pytest.raises(BadInput, match="also set at"):
+        read("sizes: 64\nsizes.shapes: 32\n")

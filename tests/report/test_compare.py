@@ -3,6 +3,8 @@ import random
 
 import pytest
 
+from runner.store.records import PlannedCase
+
 
 def timed(factor, **others):
     return {"samples_s": [1e-5 * factor] * 20, **others}
@@ -80,3 +82,25 @@ def test_repeats_absorb_noise_between_processes(saved_job, command):
     outcome = command("compare", run("old"), run("new"), "--format", "json")
     assert sum(verdict in ("slower", "faster") for verdict in verdicts(outcome)) <= 10
     assert "noise floor" not in outcome.err
+
+
+def test_a_side_with_one_row_in_two_runs_is_refused(saved_job, command, tmp_path):
+    saved_job("new/first", {})
+    saved_job("new/second", {"samples_s": [1.0] * 20})
+    refused = command("compare", saved_job("old", {}), tmp_path / "new")
+    assert (refused.code, "first and second" in refused.err) == (2, True)
+
+
+def test_each_value_of_a_key_that_one_side_swept_is_compared(saved_job, command, tmp_path):
+    saved_job("new/0", {}, swept={"seed": 0})
+    saved_job("new/1", {"samples_s": [2e-5] * 20}, swept={"seed": 1})
+    done = command("compare", saved_job("old", {}), tmp_path / "new", "--format", "json")
+    verdicts = [(pair["seed"], pair["verdict"]) for pair in json.loads(done.out)]
+    assert (done.code, verdicts) == (1, [(0, "same"), (1, "slower")])
+
+
+def test_part_of_a_run_never_passes_the_gate(saved_job, command):
+    planned = [PlannedCase("fp8", size, "", ["base"]) for size in ("512", "1024")]
+    old, new = saved_job("old", {}), saved_job("new run", {}, cases=planned)
+    done = command("compare", old, new)
+    assert (done.code, f"resume '{new}'" in done.err) == (1, True)

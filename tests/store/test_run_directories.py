@@ -84,3 +84,8 @@ def test_summary_names_damage_and_shows_the_rest(saved_job, command, tmp_path):
 def test_a_directory_can_be_renamed_and_copied(saved_job, tmp_path):
     shutil.copytree(saved_job("run", {}), tmp_path / "deep/er/copy é")
     assert list(runner.load(tmp_path, tmp_path / "run")["run"]) == ["copy é", "run"]
+
+
+def test_a_repeated_line_is_no_repeat(saved_job):
+    with pytest.warns(UserWarning, match="repeats an earlier row"):
+        assert list(runner.load(saved_job("job", {}, {}))["repeats"]) == [1]

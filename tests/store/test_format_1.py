@@ -1,0 +1,39 @@
+"""Real H100 runs in format 1. Every release must open them whole, so never edit them."""
+
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import runner
+
+RUNS = sorted((Path(__file__).parent.parent / "fixtures" / "format-1").iterdir())
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("run", RUNS, ids=lambda run: run.name)
+def test_a_run_loads_as_its_own_summary_has_it(run):
+    saved = pd.read_csv(run / "summary.csv", dtype={"size": str}).dropna(axis=1, how="all")
+    loaded = runner.load(run).replace("", None)
+    for column in saved:
+        expected = list(saved[column].dropna())
+        if saved[column].dtype == float:
+            expected = pytest.approx(expected, rel=1e-9)
+        assert list(loaded[column].dropna()) == expected, column
+
+
+@pytest.mark.parametrize("run", RUNS, ids=lambda run: run.name)
+def test_its_config_runs_the_same_sizes_without_trust(run, jobs):
+    (job,) = jobs("--from", run)
+    rows = runner.load(run)
+    assert job.config.workload["name"] == rows["workload"][0]
+    assert set(job.config.sizes.shapes) <= set(rows["size"])
+
+
+def test_overriding_a_swept_key_leaves_one_job_of_a_saved_sweep(saved_job, jobs, tmp_path):
+    for seed in (0, 1):
+        job = saved_job(f"sweep/{seed}", swept={"seed": seed})
+        (job / "config.yaml").write_text(f"seed: {seed}\n")
+    (tmp_path / "sweep" / "sweep.json").write_text('{"format": 1, "jobs": 2}')
+    assert [job.config.seed for job in jobs("--from", "sweep", "seed=3")] == [3]
+    assert [job.config.seed for job in jobs("--from", "sweep")] == [0, 1]
