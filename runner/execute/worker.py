@@ -43,9 +43,9 @@ def work(request: dict[str, Any], send: Send) -> None:
                 send({"cases": cases, "environment": loaded.environment()})
         elif request["task"] == "selfcheck":
             device = resolve_device(request["device"])
-            if device.type == "cuda":
-                torch.cuda.set_device(device)
             with lock.gpu_lock(gpu_uuid(device), lambda text: send({"say": text})):
+                if device.type == "cuda":  # Not while waiting, when it would count as sharing.
+                    torch.cuda.set_device(device)
                 send({"device_name": device_name(device), "timers": check_timers(device)})
         else:
             _Session(request, send).run()

@@ -13,7 +13,7 @@ import plotly.graph_objects as go
 from plotly.colors import qualitative
 
 from runner.report import units
-from runner.report.frame import identifying_columns
+from runner.report.frame import identifying_columns, varying
 from runner.statistics import percentile
 
 MAX_SERIES = 24
@@ -42,10 +42,17 @@ def _text(label: object) -> str:
 
 def _label(row: Any, names: Sequence[str]) -> str:
     def part(name: str) -> str:
-        plain = name in ("impl", "size", "case", "precision", "workload", "run", "device_name")
+        if name == "size":
+            return _short_size(row[name])
+        plain = name in ("impl", "case", "precision", "workload", "run", "device_name")
         return units.label(row[name]) if plain else f"{name}={units.label(row[name])}"
 
     return _text(" ".join(part(name) for name in names if not units.is_blank(row[name])))
+
+
+def _short_size(size: str) -> str:
+    first, *others = size.split("x")
+    return first + {1: "²", 2: "³"}[len(others)] if others in ([first], [first] * 2) else size
 
 
 def _volume(size: str) -> int:
@@ -83,8 +90,12 @@ def _left_out(shown: int, total: int, what: str) -> str:
 
 def against_size(frame: pd.DataFrame) -> Iterator[Plot]:
     """Time, throughput and speed-up of one workload's `ok` rows."""
+    # Where no line would join two points, each row gets a place on the axis, and no legend.
+    scattered = len(frame) <= _MAX_TICKS and all(len(rows) == 1 for _, rows in _series(frame))
+    along = varying(frame, identifying_columns(frame) if scattered else ["case"])
+    along = along if scattered and along else [*along, "size"]
     frame = frame.assign(
-        place=[_label(row, ["case", "size"]) for row in frame.to_dict("records")],
+        place=[_label(row, along) for row in frame.to_dict("records")],
         volume=frame["size"].map(_volume).astype(float),
         rate_low=frame["rate"] * frame["median_s"] / frame["ci_high_s"],
         rate_high=frame["rate"] * frame["median_s"] / frame["ci_low_s"],
@@ -112,6 +123,7 @@ def against_size(frame: pd.DataFrame) -> Iterator[Plot]:
         order = [place for place in places if place in shown]
         figure.update_xaxes(type="category", categoryarray=order, nticks=_MAX_TICKS)
         figure.update_yaxes(rangemode="tozero")
+        figure.update_layout(showlegend=not scattered)
         return Plot(title, figure, _left_out(MAX_SERIES, len(kept), "series"), headline=True)
 
     time = plot("Time", "", frame["median_s"].notna(), "median_s", "ci_low_s", "ci_high_s")

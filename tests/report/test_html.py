@@ -70,7 +70,7 @@ def test_thousands_of_rows_keep_the_plots_small(drawn, saved_job):
 
 
 def test_lines_do_not_join_separate_runs(drawn, saved_job):
-    dom = drawn(saved_job("monday", {"size": "1"}), saved_job("friday", {"size": "2"}))
+    dom = drawn(saved_job("monday", {"size": "1"}, {}), saved_job("friday", {"size": "2"}))
     assert ">base monday<" in dom
     assert ">base friday<" in dom
 
