@@ -10,6 +10,7 @@ run: $(VENV)/.runtime
 	$(BIN)/python -m runner $(ARGS)
 
 test: lint
+	$(BIN)/python -m compileall -q runner workloads
 	$(BIN)/python -m pytest -n 2
 
 lint: $(VENV)/.dev

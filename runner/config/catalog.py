@@ -27,6 +27,8 @@ from runner.workload import BadInput
 _PACKAGE = Path(__file__).parent.parent
 # A wheel holds conf/ inside the package; a checkout has it beside.
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
+#: Hydra needs this source to stay last in the search path.
+_SCHEMA = SearchPathQuery(provider="schema")
 
 
 def register_schema() -> None:
@@ -50,14 +52,15 @@ class Catalog:
         if config_dir is not None:
             if not config_dir.is_dir():
                 raise BadInput(f"--config-dir {config_dir} is not a folder.")
-            last = SearchPathQuery(provider="schema")
-            self.search_path.prepend("command-line", f"file://{config_dir.resolve()}", last)
+            self.search_path.prepend("command-line", f"file://{config_dir.resolve()}", _SCHEMA)
         self.loader = ConfigLoaderImpl(self.search_path)
         self.hydra_overrides = list(hydra_overrides)
         self._composed: dict[tuple[str, ...], dict[str, Any]] = {}
         if self.hydra_overrides:
-            # This reports mistakes early, and makes hydra.searchpath's options known.
-            self.load([])
+            # Hydra adds these paths only while it composes, so `options` wouldn't see them.
+            for path in self.load([]).hydra.searchpath:
+                self.search_path.prepend("hydra.searchpath", path, _SCHEMA)
+            self.loader = ConfigLoaderImpl(self.search_path)
 
     def options(self, group: str) -> list[str]:
         return self.loader.get_group_options(group)

@@ -146,3 +146,11 @@ def test_out_is_taken_as_typed(jobs, folder):
 def test_keys_that_name_an_option_pick_it(jobs):
     spelled_out = jobs("workload.name=gemm", "iterations.policy=fixed")
     assert spelled_out[0].config == jobs("workload=gemm", "iterations=fixed")[0].config
+
+
+@pytest.mark.parametrize("flag", ["--config-dir={}", "hydra.searchpath=['file://{}']"])
+def test_options_from_the_users_own_folder(jobs, tmp_path, flag):
+    (tmp_path / "sizes").mkdir()
+    (tmp_path / "sizes" / "mine.yaml").write_text("shapes: [48]\n")
+    (job,) = jobs(flag.format(tmp_path), "sizes=mine")
+    assert job.config.sizes.shapes == ["48x48x48"]
