@@ -29,10 +29,10 @@ def run(overrides: Sequence[str] | str = ()) -> pd.DataFrame:
 
     words = shlex.split(overrides) if isinstance(overrides, str) else list(map(str, overrides))
     arguments = parse(words)
-    if arguments.cfg or arguments.info:
-        raise BadInput("runner.run always measures. Use --cfg and --info on the command line.")
     if arguments.command != "run":
         raise BadInput(f"runner.run takes overrides, not the command '{arguments.command}'.")
+    if arguments.cfg or arguments.info:
+        raise BadInput("runner.run always measures. Use --cfg and --info on the command line.")
     try:
         request = read_request(arguments)
     except NeedsMultirun:

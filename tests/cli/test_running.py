@@ -116,3 +116,9 @@ def test_run_from_a_script_without_a_main_guard(tmp_path):
     assert done.stdout == b"[1, 2] 2\n", done.stderr
     with pytest.raises(runner.BadInput, match="Did you mean 'gemm'"):
         runner.run("workload=gem")
+
+
+@pytest.mark.parametrize("words", ["list", "summary outputs", "--cfg job"])
+def test_run_refuses_what_is_no_measurement(words):
+    with pytest.raises(runner.BadInput, match=r"runner\.run"):
+        runner.run(words)
