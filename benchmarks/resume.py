@@ -54,7 +54,7 @@ def main(out: Path) -> bool:
         kills == KILLS and found == planned and not damage and process.returncode == 0,
         f"each row exactly once after {KILLS} kills",
         f"{kills} kills, {found.total()} rows of {planned.total()}, "
-        f"{(found - planned).total()} repeated, {len(damage)} damaged",
+        f"{len(damage)} damaged or repeated",
     )
 
 

@@ -52,14 +52,12 @@ def read_request(arguments: argparse.Namespace) -> Request:
     catalog = catalog_for(arguments, hydra_overrides)
     texts = [text for text in arguments.overrides if not is_hydra_override(text)]
     overrides = parse_overrides(texts, multirun, catalog)
-    named = {setting.key for setting in overrides.settings}
 
     request = Request([], multirun, catalog, [])
-    named |= {axis.key for axis in overrides.axes}
     rebuilt = set()
     for shared, origin in zip(files, origins, strict=True):
         was_swept = _swept_in(origin)
-        swept = {key: value for key, value in was_swept.items() if key not in named}
+        swept = {key: value for key, value in was_swept.items() if key not in overrides.keys}
         if swept != was_swept and repr(swept) in rebuilt:
             continue  # It differed from an earlier job only in a key that is now overridden.
         rebuilt.add(repr(swept))

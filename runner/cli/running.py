@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import filterfalse
@@ -17,6 +16,7 @@ from runner.cli.runs import check_request, create_run, relocate, reopen, run_her
 from runner.cli.terminal import say, show
 from runner.config.overrides import is_hydra_override
 from runner.execute.workers import Workers
+from runner.report.units import command_for
 from runner.store import records
 from runner.store.read import find_jobs, read_environment
 from runner.workload import BadInput
@@ -104,8 +104,7 @@ def _summary_whatever_happens(run: Path) -> Iterator[None]:
     except (KeyboardInterrupt, OSError):
         with suppress(OSError):
             _write_summaries(run)
-        command = f"python -m runner resume {shlex.quote(str(run))}"
-        say(f"Finished rows are kept. Continue with: {command}")
+        say(f"Finished rows are kept. Continue with: {command_for('resume', run)}")
         raise
     _write_summaries(run)
 

@@ -35,7 +35,7 @@ class Job:
 
 def build_jobs(catalog: Catalog, shared: SharedFile, overrides: Overrides) -> list[Job]:
     layers = _Layers(catalog, shared.saved)
-    named = {s.key for s in overrides.settings} | {axis.key for axis in overrides.axes}
+    named = overrides.keys
     fixed = [*shared.settings, *overrides.settings]
     replaced = _replaced_groups([*fixed, *(s for a in overrides.axes for s in a.steps[0][1])])
     file_axes = [

@@ -34,6 +34,10 @@ class Overrides:
     settings: list[Setting] = field(default_factory=list)
     axes: list[Axis] = field(default_factory=list)
 
+    @property
+    def keys(self) -> set[str]:
+        return {setting.key for setting in self.settings} | {axis.key for axis in self.axes}
+
 
 def is_hydra_override(text: str) -> bool:
     return re.match(r"[+~]*hydra[./]", text) is not None

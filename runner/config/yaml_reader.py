@@ -52,9 +52,10 @@ def read_yaml(path: Path) -> Section:
         document = _Builder(path, yaml.parse(text, Loader=_LOADER)).document()
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        for number, content in reversed(list(enumerate(text.split("\n")[:line], start=1))[-2:]):
+        lines = dict(enumerate(text.split("\n"), start=1))
+        for number in (line, line - 1):
             for pattern, cause in _UNSEEN_FAULTS.items():
-                if re.match(pattern, content):
+                if re.match(pattern, lines.get(number, "")):
                     raise BadInput(f"{path}:{number}: {cause}") from None
         raise BadInput(f"{path}:{line}: Not valid YAML: {error.problem}.") from None
     except yaml.reader.ReaderError as error:

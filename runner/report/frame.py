@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import math
-import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -15,6 +14,7 @@ from typing import Any
 import pandas as pd
 
 from runner.config.errors import unknown
+from runner.report.units import command_for
 from runner.statistics import log_half_width, summarize
 from runner.store.read import StoredJob, Warn, find_jobs, read_job
 from runner.store.records import Row
@@ -76,8 +76,7 @@ def frame_of(jobs: Iterable[StoredJob], warn: Warn, with_raw: bool = False) -> p
         if job.missing or not job.rows:
             unfinished.append(job)
     for run in dict.fromkeys(job.run for job in unfinished):
-        command = f"python -m runner resume {shlex.quote(str(run))}"
-        warn(f"{run} is unfinished. Continue it with: {command}")
+        warn(f"{run} is unfinished. Continue it with: {command_for('resume', run)}")
     names = dict.fromkeys([*COLUMNS, *swept, *(name for record in records for name in record)])
     frame = pd.DataFrame(records, columns=list(names))
     numeric = [name for name in COLUMNS if name in _NUMERIC or name.endswith("_s")]
@@ -102,9 +101,10 @@ def _job_records(job: StoredJob, with_raw: bool) -> list[dict[str, Any]]:
     # Where a swept key is a column too, such as `timer`, the column says what really ran.
     groups = _group_repeats(job)
     records: list[dict[str, Any]] = [swept | _record(rows) | common for rows in groups]
-    for record, rows in zip(records, groups, strict=True) if with_raw else ():
-        samples = [sample for row in rows for sample in row.samples_s]
-        record |= {"raw": replace(rows[0], samples_s=samples), "folder": job.path}
+    if with_raw:
+        for record, rows in zip(records, groups, strict=True):
+            samples = [sample for row in rows for sample in row.samples_s]
+            record |= {"raw": replace(rows[0], samples_s=samples), "folder": job.path}
     by_name = {(r["precision"], r["size"], r["case"], r["impl"]): r for r in records}
     for record in records:
         baseline = by_name.get(

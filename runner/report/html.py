@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import base64
 import json
-import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,10 +13,11 @@ import jinja2
 import pandas as pd
 from plotly.offline import get_plotlyjs
 
-from runner.report import plots, units
+from runner.report import plots
 from runner.report.frame import frame_of, identifying_columns
 from runner.report.sheet import Sheet
 from runner.report.tables import result_sheets
+from runner.report.units import command_for, row_name
 from runner.store import records
 from runner.store.read import StoredJob, Warn, read_environment
 
@@ -42,8 +42,9 @@ def render_report(jobs: Sequence[StoredJob], warn: Warn) -> str:
     warnings: list[str] = []
     frame = frame_of(jobs, warnings.append, with_raw=True)
     measured = frame[frame["status"] == "ok"]
-    sections = [_section(str(name), rows, warnings.append) for name, rows in _by(frame, "workload")]
-    rooflines = [plots.roofline(rows) for _, rows in _by(measured, "device_name")]
+    workloads = frame.groupby("workload", sort=False)
+    sections = [_section(str(name), rows, warnings.append) for name, rows in workloads]
+    rooflines = [plots.roofline(rows) for _, rows in measured.groupby("device_name", sort=False)]
     for warning in warnings:
         warn(warning)
     environment = jinja2.Environment(
@@ -63,14 +64,6 @@ def render_report(jobs: Sequence[StoredJob], warn: Warn) -> str:
     )
 
 
-def _by(frame: pd.DataFrame, column: str) -> Iterator[tuple[Any, pd.DataFrame]]:
-    yield from frame.groupby(column, sort=False)
-
-
-def _name(row: Any, names: Sequence[str]) -> str:
-    return " ".join(units.label(row[name]) for name in names if not units.is_blank(row[name]))
-
-
 def _section(name: str, frame: pd.DataFrame, warn: Warn) -> _Section:
     measured, figures = frame[frame["status"] == "ok"], []
     if len(measured):
@@ -78,7 +71,7 @@ def _section(name: str, frame: pd.DataFrame, warn: Warn) -> _Section:
     if (sampled := measured["samples"] > 1).any():
         figures.append(plots.distributions(measured[sampled]))
     names, rows = identifying_columns(frame), frame.to_dict("records")
-    evidence = [(_name(row, names), row["raw"].kernels) for row in rows if row["raw"].kernels]
+    evidence = [(row_name(row, names), row["raw"].kernels) for row in rows if row["raw"].kernels]
     images, room = [], _MAX_IMAGE_BYTES
     for row in rows:
         for file in _images_of(row["folder"], row["raw"].artifacts, warn):
@@ -86,7 +79,7 @@ def _section(name: str, frame: pd.DataFrame, warn: Warn) -> _Section:
                 warn(f"{file} was left out, to keep the report small.")
                 continue
             data = base64.b64encode(file.read_bytes()).decode()
-            images.append((_name(row, names), f"data:{_IMAGE_TYPES[file.suffix]};base64,{data}"))
+            images.append((row_name(row, names), f"data:{_IMAGE_TYPES[file.suffix]};base64,{data}"))
     shown = evidence[:_MAX_EVIDENCE_ROWS]
     return _Section(name, result_sheets(frame), figures, shown, len(evidence) - len(shown), images)
 
@@ -107,7 +100,7 @@ def _problems(frame: pd.DataFrame) -> list[dict[str, Any]]:
     names = list(dict.fromkeys(["workload", *identifying_columns(frame)]))
     gathered: dict[tuple[str, str], list[str]] = {}
     for row in frame[frame["status"] != "ok"].to_dict("records"):
-        gathered.setdefault((row["status"], row["reason"]), []).append(_name(row, names))
+        gathered.setdefault((row["status"], row["reason"]), []).append(row_name(row, names))
     problems = [{"status": s, "reason": r, "rows": rows} for (s, r), rows in gathered.items()]
     return sorted(problems, key=lambda problem: problem["status"] == "skipped")
 
@@ -130,7 +123,7 @@ def _runs(jobs: Sequence[StoredJob]) -> Iterator[dict[str, Any]]:
         yield {
             "name": run.name,
             "jobs": len(members),
-            "command": f"python -m runner reproduce {shlex.quote(str(given))}",
+            "command": command_for("reproduce", given),
             "facts": {name: ", ".join(values) for name, values in facts.items()},
             "config": _config_text(members[0].path),
         }

@@ -110,7 +110,7 @@ def _notes(frame: pd.DataFrame, keys: list[str]) -> tuple[list[str], list[str]]:
     marks: list[list[str]] = []
     kinds: dict[str, list[tuple[str, str]]] = defaultdict(list)
     for row in frame.to_dict("records"):
-        name = " ".join(units.label(row[key]) for key in keys if not units.is_blank(row[key]))
+        name = units.row_name(row, keys)
         texts = {
             flag.partition(":")[0]: flag for flag in row["flags"].split(FLAG_SEPARATOR) if flag
         }

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import math
 import re
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 BLANK = "–"
@@ -65,3 +68,12 @@ def label(value: Any) -> str:
     if is_blank(value):
         return BLANK
     return f"{value:.15g}" if isinstance(value, float) else printable(value)
+
+
+def row_name(row: Any, columns: Sequence[str]) -> str:
+    return " ".join(label(row[name]) for name in columns if not is_blank(row[name]))
+
+
+def command_for(verb: str, run: Path) -> str:
+    """A command that can be pasted into a shell."""
+    return f"python -m runner {verb} {shlex.quote(str(run))}"
