@@ -1,7 +1,8 @@
 """How often `compare` cries wolf, and how often it catches a real 5% slow-down.
 
-Two sweeps of ten FP8 GEMM jobs are compared job by job. `cublas` and `ours` are unchanged.
-`planted` is cuBLAS followed by a spin, which in the second sweep is longer by 5% of the whole.
+Two sweeps of ten FP8 GEMM jobs are compared job by job. `cublas` and `ours` are unchanged, and
+so is `several`, a call of three kernels. `planted` is that same call, but in the second sweep its
+last kernel is longer by 5% of the whole. Arguments are overrides for both sweeps.
 """
 
 from __future__ import annotations
@@ -28,17 +29,24 @@ def _delays_s() -> dict[str, float]:
     return json.loads(os.environ.get("PLANTED_DELAYS", "{}"))
 
 
-def planted(x8: torch.Tensor, w8: torch.Tensor, scale: torch.Tensor) -> torch.Tensor:
+def several(
+    x8: torch.Tensor, w8: torch.Tensor, scale: torch.Tensor, delay_s: float = 0
+) -> torch.Tensor:
     output = torch._scaled_mm(x8, w8.t(), scale, scale.new_ones(()), out_dtype=torch.bfloat16)
-    spin(RULER, _SPIN_S + _delays_s().get(str(len(x8)), 0), x8.device)
+    spin(RULER, _SPIN_S + delay_s, x8.device)
     return output
+
+
+def planted(x8: torch.Tensor, w8: torch.Tensor, scale: torch.Tensor) -> torch.Tensor:
+    return several(x8, w8, scale, _delays_s().get(str(len(x8)), 0))
 
 
 def main(out: str) -> bool:
     from runner.report.compare import DEFAULT_THRESHOLD, compare
 
-    sweep = ["+workload.impls.planted=benchmarks.regressions:planted", f"out={out}"]
-    sweep += [f"seed=range({JOBS})", "-m", *sys.argv[1:]]
+    calls = ("several", "planted")
+    sweep = [f"+workload.impls.{name}=benchmarks.regressions:{name}" for name in calls]
+    sweep += [f"out={out}", f"seed=range({JOBS})", "-m", *sys.argv[1:]]
     old = runner.run(sweep)
     typical = old[old["impl"] == "planted"].groupby("size")["median_s"].median()
     delays = {str(size).split("x")[0]: 0.05 * time_s for size, time_s in typical.items()}

@@ -4,7 +4,8 @@ import ast
 from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
-LAYERS = ["cli", "report", "execute", "measurement", "store", "config", "statistics", "workload"]
+LAYERS = ["cli", "report", "execute", "measurement", "store", "config"]
+LAYERS += ["jitter", "statistics", "workload"]
 
 
 def imports(path):

@@ -136,7 +136,7 @@ class Contest:
         """Interleave the entrants' samples. If one fails, start again without it."""
         while entrants := still_in(entrants):
             for entrant in entrants:
-                entrant.subject = replace(entrant.subject, samples=[], spent_s=0.0, stop="")
+                entrant.subject = entrant.subject.unsampled()
                 entrant.stages.take()
             self.take_turn(entrants[0])
             with self.blame():

@@ -66,10 +66,17 @@ def span_s(work: Sequence[Activity]) -> float:
     return (max(item.end_ns for item in work) - min(item.start_ns for item in work)) / 1e9
 
 
+def gaps_s(work: Sequence[Activity]) -> list[float]:
+    """Each stretch between the first start and the last end in which nothing ran."""
+    first, *later = sorted(work, key=lambda item: item.start_ns)
+    gaps, reached = [], first.end_ns
+    for item in later:
+        if item.start_ns > reached:
+            gaps.append((item.start_ns - reached) / 1e9)
+        reached = max(reached, item.end_ns)
+    return gaps
+
+
 def busy_s(work: Sequence[Activity]) -> float:
     """The time in which anything ran."""
-    total = reached = 0
-    for item in sorted(work, key=lambda item: item.start_ns):
-        total += max(item.end_ns - max(item.start_ns, reached), 0)
-        reached = max(reached, item.end_ns)
-    return total / 1e9
+    return span_s(work) - sum(gaps_s(work))

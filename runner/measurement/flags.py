@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from statistics import median
 
+from runner.jitter import jitter_margin_s
 from runner.measurement.sampling import DRIFT
 from runner.statistics import drift, log_half_width, median_interval, percentile
 
@@ -33,3 +34,12 @@ def sample_flags(samples: Sequence[float], host_s: float | None) -> list[str]:
             f"and the GPU {middle * 1e6:.1f} µs"
         )
     return flags
+
+
+def jitter_flags(samples: Sequence[float], dejittered: Sequence[float], launches: int) -> list[str]:
+    middle = median(samples)
+    margin = jitter_margin_s(launches - 1) / middle
+    # Kernels in a graph, or that overlap, have no jitter to take out.
+    if margin <= _NOISY_INTERVAL or median(dejittered) == middle:
+        return []
+    return [f"jitter: the gaps between {launches} launches can move the time by ±{margin:.0%}"]

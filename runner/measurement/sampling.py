@@ -119,7 +119,7 @@ class _StoppingRule:
             # The warm-up was too short, so these samples were part of it.
             warm = len(subject.samples) // 2
             subject.warmup_s += warm * self.cost_s()
-            del subject.samples[:warm]
+            del subject.samples[:warm], subject.dejittered[:warm]
             subject.stop, self.width = "", math.inf
             return
         low, high = median_interval(subject.samples)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from statistics import median
 from time import perf_counter
 from typing import Any, NamedTuple
@@ -30,6 +30,8 @@ class Subject:
     take_turn: Callable[[], None] = lambda: None
     observations: list[Observation] = field(default_factory=list)
     samples: list[float] = field(default_factory=list)
+    #: Each sample less its launch jitter, where the timer sees the gaps.
+    dejittered: list[float] = field(default_factory=list)
     warmup_s: float = 0.0
     #: The time that sampling has cost so far, flushes and rests included.
     spent_s: float = 0.0
@@ -53,6 +55,9 @@ class Subject:
         end = perf_counter()
         self.observations.append(Observation(returned - start, end - start, end - stream_done))
         return output
+
+    def unsampled(self) -> Subject:
+        return replace(self, samples=[], dejittered=[], spent_s=0.0, stop="")
 
     @property
     def typical(self) -> Observation:

@@ -12,6 +12,7 @@ from typing import TypeVar
 
 import torch
 
+from runner.jitter import jitter_s
 from runner.measurement import cupti
 from runner.measurement.cache import CacheFlusher
 from runner.measurement.device import synchronize
@@ -232,7 +233,7 @@ class KernelTimer(Timer):
         one_stream = all(item.stream == gate.stream for gate, items in probes for item in items)
         short = subject.typical.wall_s < _LONGEST_REST_S
         self.leads_in = self.leads_in and one_stream and short and not _waits_for_gpu(subject)
-        idle_s = min(cupti.span_s(probe.work) - cupti.busy_s(probe.work) for probe in probes)
+        idle_s = min(sum(cupti.gaps_s(probe.work)) for probe in probes)
         # Kernels that are queued ahead of time start within 2 µs or so of each other.
         if idle_s > max(4e-6 * (len(work) - 1), 0.02 * cupti.span_s(work)):
             subject.flags.append(
@@ -240,7 +241,11 @@ class KernelTimer(Timer):
             )
 
     def burst(self, turns: Sequence[Subject]) -> list[float]:
-        return [cupti.span_s(bracket.work) for bracket in self.record(turns, self.leads_in)]
+        spans = []
+        for subject, (_, work) in zip(turns, self.record(turns, self.leads_in), strict=True):
+            spans.append(cupti.span_s(work))
+            subject.dejittered.append(spans[-1] - jitter_s(cupti.gaps_s(work)))
+        return spans
 
     def sustain(self, subject: Subject, batch: int, batches: int) -> list[float]:
         def launch() -> None:

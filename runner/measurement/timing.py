@@ -4,20 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from statistics import fmean
+from statistics import fmean, median
 
 import torch
 
 from runner.config.schema import IterationsConfig
+from runner.jitter import DEJITTERED
 from runner.measurement import sampling
 from runner.measurement.cache import CacheFlusher
 from runner.measurement.device import gpu_uuid
-from runner.measurement.flags import sample_flags
+from runner.measurement.flags import jitter_flags, sample_flags
 from runner.measurement.nvml import sensors_of
 from runner.measurement.subject import Subject
 from runner.measurement.telemetry import Telemetry
 from runner.measurement.timers import STRAY_WORK_S, TIMERS, Timer, TimerUnavailable
-from runner.statistics import summarize
+from runner.statistics import median_interval, summarize
 from runner.workload import Metric
 
 #: Reading the CPU's clock twice costs about 1% of this.
@@ -93,6 +94,10 @@ def time_rivals(subjects: Sequence[Subject], method: Method) -> list[Measurement
             pace_s = max(fmean(subject.samples), host_s if timer.name == "kernel" else 0)
             metrics["energy_j"] = watts * pace_s
         flags = sample_flags(subject.samples, None if timer.name == "wall" else host_s)
+        if dejittered := subject.dejittered:
+            summary = median(dejittered), *median_interval(dejittered)
+            metrics.update(zip(DEJITTERED, summary, strict=True))
+            flags += jitter_flags(subject.samples, dejittered, sum(subject.kernels.values()))
         return Measurement(
             samples=subject.samples,
             timer=timer.name,

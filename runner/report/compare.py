@@ -12,8 +12,9 @@ from typing import Any
 
 import pandas as pd
 
+from runner.jitter import DEJITTERED, jitter_margin_s
 from runner.report import units
-from runner.report.frame import varying, width_of
+from runner.report.frame import MEDIAN, varying, width_of
 from runner.report.sheet import Column, Sheet
 from runner.report.tables import key_columns
 from runner.workload import BadInput
@@ -34,7 +35,8 @@ class Comparison:
     unmatched: list[str]
     warnings: list[str]
     threshold: float
-    floors: set[float]
+    #: What the reader must know about how the ratios and intervals were found.
+    methods: list[str]
 
     @property
     def regressed(self) -> bool:
@@ -65,16 +67,16 @@ def compare(old: pd.DataFrame, new: pd.DataFrame, threshold: float) -> Compariso
     keys = [*swept, *_IDENTITY]
     old_rows, new_rows = _by_identity(old, shared, swept), _by_identity(new, shared, swept)
     matches = (product(rows, new_rows.get(identity, [])) for identity, rows in old_rows.items())
-    pairs, floors = [], set()
+    pairs, methods = [], set()
     warnings: dict[str, None] = {}
     for before, after in chain.from_iterable(matches):
         pair = _asked(before) | _asked(after) | {name: before[name] for name in _IDENTITY}
         pair |= {"old_s": before["median_s"], "new_s": after["median_s"]}
         pair |= {"old_status": before["status"], "new_status": after["status"]}
         if before["status"] == after["status"] == "ok":
-            floor = _noise_floor(before, after)
-            floors |= {floor} - {0.0}
-            pair |= _judge(before, after, floor, threshold)
+            judged, used = _judge(before, after, threshold)
+            pair |= judged
+            methods |= used
             for name in _CONDITIONS:
                 if before[name] != after[name]:
                     warnings[f"{name} differs: {before[name]} before, {after[name]} now."] = None
@@ -91,7 +93,7 @@ def compare(old: pd.DataFrame, new: pd.DataFrame, threshold: float) -> Compariso
     ]
     measures = ["old_status", "new_status", "old_s", "new_s", "ratio", "low", "high", "verdict"]
     frame = pd.DataFrame(pairs, columns=[*keys, *measures])
-    return Comparison(frame, keys, unmatched, list(warnings), threshold, floors)
+    return Comparison(frame, keys, unmatched, list(warnings), threshold, sorted(methods))
 
 
 def _asked(row: Any) -> dict[str, Any]:
@@ -117,21 +119,41 @@ def _by_identity(
     return dict(rows)
 
 
-def _noise_floor(before: Any, after: Any) -> float:
-    if min(before["repeats"], after["repeats"]) > 1:
-        return 0.0
-    return NOISE_FLOOR["cpu" if "cpu" in (before["device"], after["device"]) else "cuda"]
-
-
-def _judge(before: Any, after: Any, floor: float, threshold: float) -> dict[str, Any]:
-    ratio = after["median_s"] / before["median_s"]
-    width = math.hypot(width_of(before), width_of(after), math.log1p(floor))
+def _judge(before: Any, after: Any, threshold: float) -> tuple[dict[str, Any], set[str]]:
+    sides, methods = [before, after], set()
+    dejittered = not any(units.is_blank(row.get(DEJITTERED[0])) for row in sides)
+    if dejittered:
+        if any(row[DEJITTERED[0]] < row["median_s"] for row in sides):
+            methods.add("Calls of several kernels are compared without their launch jitter.")
+        sides = [row | dict(zip(MEDIAN, map(row.get, DEJITTERED), strict=True)) for row in sides]
+    widths = [width_of(row) for row in sides]
+    if min(row["repeats"] for row in sides) == 1:
+        floor = NOISE_FLOOR["cpu" if "cpu" in (before["device"], after["device"]) else "cuda"]
+        widths.append(math.log1p(floor))
+        methods.add(
+            f"Intervals include a noise floor of {floor:.0%}; repeats=N measures the noise."
+        )
+        if not dejittered and any(map(_gaps_in_time, sides)):
+            widths += [jitter_margin_s(_gaps_in_time(row)) / row["median_s"] for row in sides]
+            methods.add("Where a run didn't record its launch jitter, they include that too.")
+    old_s, new_s = (row["median_s"] for row in sides)
+    ratio, width = new_s / old_s, math.hypot(*widths)
     return {
+        "old_s": old_s,
+        "new_s": new_s,
         "ratio": ratio,
         "low": ratio * math.exp(-width),
         "high": ratio * math.exp(width),
         "verdict": verdict_of(ratio, width, threshold),
-    }
+    }, methods
+
+
+def _gaps_in_time(row: Any) -> int:
+    """How many gaps between queued launches one sample includes."""
+    launches = 1 if units.is_blank(row["launches"]) else int(row["launches"])
+    if row["regime"] == "sustained":
+        return launches if row["timer"] == "events" else 0
+    return {"kernel": launches - 1, "events": launches + 1}.get(row["timer"], 0)
 
 
 def comparison_sheet(comparison: Comparison) -> Sheet:
@@ -161,10 +183,7 @@ def comparison_sheet(comparison: Comparison) -> Sheet:
     title = counts or "No rows match"
     if comparison.geomean:
         title += f" · geomean of new/old time {comparison.geomean:.3f}"
-    method = f"Threshold {comparison.threshold * 100:g}%."
-    if comparison.floors:
-        floors = " or ".join(f"{floor:.0%}" for floor in sorted(comparison.floors))
-        method += f" Intervals include a noise floor of {floors}; repeats=N measures the noise."
+    method = " ".join([f"Threshold {comparison.threshold * 100:g}%.", *comparison.methods])
     warnings = [f"Warning: {warning}" for warning in comparison.warnings]
     keys = dict.fromkeys([*varying(pairs, comparison.keys[:-2]), "size", "impl"])
     notes = [method, *warnings, *comparison.unmatched]

@@ -14,6 +14,7 @@ from typing import Any
 import pandas as pd
 
 from runner.config.errors import unknown
+from runner.jitter import DEJITTERED
 from runner.report.units import command_for
 from runner.statistics import log_half_width, summarize
 from runner.store.read import StoredJob, Warn, find_jobs, read_job
@@ -27,6 +28,7 @@ COLUMNS = (
     *("speedup_low", "speedup_high", "baseline", "rate_p95", "case", "device_name", "regime"),
     *("stop", "emulated", "repeats", "flops", "bytes", "launches", "kernels", "swept"),
 )
+MEDIAN = ("median_s", "ci_low_s", "ci_high_s")
 FLAG_SEPARATOR = " | "
 _NUMERIC = ("rate", "rate_p95", "speedup", "speedup_low", "speedup_high", "error", "flops", "bytes")
 _LONGEST_KERNEL_LIST = 400
@@ -170,15 +172,29 @@ def _times(repeats: Sequence[Row]) -> dict[str, float]:
         raise ValueError("an ok row has no samples")
     times = {"samples": len(samples), **summarize(samples)}
     if len(repeats) > 1:
-        from scipy.special import stdtrit
-
-        # Samples of one process share its luck, so each process counts as one observation.
         medians = [median(row.samples_s) for row in repeats]
-        spread = stdev(map(math.log, medians)) / math.sqrt(len(medians))
-        factor = math.exp(float(stdtrit(len(medians) - 1, 0.975)) * spread)
-        middle = median(medians)
-        times |= {"median_s": middle, "ci_low_s": middle / factor, "ci_high_s": middle * factor}
-    return times
+        times.update(zip(MEDIAN, _across_processes(medians), strict=True))
+    return times | _dejittered(repeats)
+
+
+def _dejittered(repeats: Sequence[Row]) -> dict[str, float]:
+    """Blank unless every repeat recorded it, as only the kernel timer does."""
+    recorded: list[list[Any]] = [[row.metrics.get(name) for name in DEJITTERED] for row in repeats]
+    if not all(isinstance(value, float) and value > 0 for values in recorded for value in values):
+        return {name: math.nan for name in DEJITTERED if name in repeats[0].metrics}
+    medians = [middle for middle, _, _ in recorded]
+    merged = _across_processes(medians) if len(repeats) > 1 else recorded[0]
+    return dict(zip(DEJITTERED, merged, strict=True))
+
+
+def _across_processes(medians: Sequence[float]) -> tuple[float, float, float]:
+    """Samples of one process share its luck, so each process counts as one observation."""
+    from scipy.special import stdtrit
+
+    spread = stdev(map(math.log, medians)) / math.sqrt(len(medians))
+    factor = math.exp(float(stdtrit(len(medians) - 1, 0.975)) * spread)
+    middle = median(medians)
+    return middle, middle / factor, middle * factor
 
 
 def require_column(frame: pd.DataFrame, name: str) -> None:

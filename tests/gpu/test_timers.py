@@ -6,6 +6,7 @@ import pytest
 import torch
 
 import runner
+from runner.jitter import SHORTEST_GAP_S
 from runner.measurement import cupti, nvml
 from runner.measurement.device import gpu_uuid
 from runner.measurement.spin import RULER, spin
@@ -56,6 +57,15 @@ def test_launch_gaps_are_hidden(cache, then):
     measured = measure(slow_host, cache=cache)
     assert measured.median_s < 40e-6
     assert "gaps" not in flag_names(measured)
+
+
+def test_the_jitter_between_queued_kernels_is_recorded():
+    one, four = measure(ruler(2)), measure(lambda: [ruler(2)() for _ in range(4)])
+    assert one.metrics["dejittered_s"] == one.median_s
+    assert "jitter" in flag_names(four) - flag_names(one)
+    expected_s = 4 * one.median_s + 3 * SHORTEST_GAP_S
+    assert four.metrics["dejittered_s"] == pytest.approx(expected_s, rel=0.03)
+    assert four.metrics["dejittered_s"] < four.median_s
 
 
 @pytest.mark.parametrize("waits_for_main", [False, True])

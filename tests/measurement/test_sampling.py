@@ -9,8 +9,9 @@ import pytest
 import torch
 
 import runner
+from runner.jitter import jitter_s
 from runner.measurement import cupti, sampling
-from runner.measurement.flags import sample_flags
+from runner.measurement.flags import jitter_flags, sample_flags
 from runner.measurement.subject import Observation, Subject
 from runner.measurement.timers import Timer
 from runner.statistics import median_interval
@@ -120,7 +121,24 @@ def test_a_trace_is_cut_by_launch_order_on_any_stream():
         activity(7, 370, 410, "flush"),
     ]
     ((_, work),) = cupti.brackets(trace)
-    assert (cupti.span_s(work), cupti.busy_s(work)) == (260e-6, 255e-6)
+    assert (cupti.span_s(work), cupti.busy_s(work)) == pytest.approx((260e-6, 255e-6))
+    assert cupti.gaps_s(work) == [5e-6]
+
+
+@pytest.mark.parametrize(
+    ("gaps_us", "left_us"),
+    [([], 0), ([0.95, 1.5], 1.8), ([1.2, 1.2], 1.8), ([0.1, 0.4], 0.5), ([1.2, 500], 500.2)],
+    ids=["one kernel", "queued", "queued in another process", "in a graph", "a stall"],
+)
+def test_only_the_jitter_of_a_gap_is_taken_out(gaps_us, left_us):
+    assert sum(gaps_us) - 1e6 * jitter_s(gap / 1e6 for gap in gaps_us) == pytest.approx(left_us)
+
+
+def test_jitter_is_flagged_where_it_can_matter():
+    (flag,) = jitter_flags([8.7e-6], [8.2e-6], launches=3)
+    assert flag == "jitter: the gaps between 3 launches can move the time by ±8%"
+    assert not jitter_flags([100.5e-6], [100e-6], launches=3)
+    assert not jitter_flags([6.7e-6], [6.7e-6], launches=3)
 
 
 def test_measure_batches_a_very_short_call_and_says_that_it_was_warm():

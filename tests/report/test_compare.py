@@ -3,6 +3,7 @@ import random
 
 import pytest
 
+from runner.jitter import DEJITTERED
 from runner.store.records import PlannedCase
 
 
@@ -104,3 +105,42 @@ def test_part_of_a_run_never_passes_the_gate(saved_job, command):
     old, new = saved_job("old", {}), saved_job("new run", {}, cases=planned)
     done = command("compare", old, new)
     assert (done.code, f"resume '{new}'" in done.err) == (1, True)
+
+
+def three_kernels(span_us, dejittered_us=None, **others):
+    row = timed(span_us / 10, kernels={"short": 3}, **others)
+    return row | {
+        "metrics": dict.fromkeys(DEJITTERED, dejittered_us * 1e-6) if dejittered_us else {}
+    }
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "verdict", "note"),
+    [
+        (three_kernels(8.3, 8.2), three_kernels(9, 8.2), "same", "without their launch jitter"),
+        (three_kernels(9, 8.2), three_kernels(8.7, 8.6), "slower", "without their launch jitter"),
+        (three_kernels(8.3), three_kernels(9, 8.2), "unclear", "didn't record"),
+        (three_kernels(8.3), three_kernels(11), "slower", "didn't record"),
+        (timed(0.6, timer="events"), timed(0.65, timer="events"), "unclear", "didn't record"),
+    ],
+)
+def test_launch_jitter_is_no_change(saved_job, command, old, new, verdict, note):
+    done = command("compare", saved_job("old", old), saved_job("new", new), "--format", "json")
+    (pair,) = json.loads(done.out)
+    assert pair["verdict"] == verdict
+    assert pair["ratio"] == pytest.approx(pair["new_s"] / pair["old_s"])
+    assert note in done.err
+
+
+def test_repeats_are_compared_without_launch_jitter(saved_job, command):
+    def run(name, *times_us):
+        rows = (three_kernels(*times, repeat=index) for index, times in enumerate(times_us))
+        return saved_job(name, *rows)
+
+    old = run("old", (9, 8.1), (8.3, 8.2), (8.8, 8.21))
+    new = run("new", (8.7, 8.62), (9.4, 8.61), (8.8, 8.6))
+    (pair,) = json.loads(command("compare", old, new, "--format", "json").out)
+    assert (pair["ratio"], pair["verdict"]) == (pytest.approx(1.05), "slower")
+    partly = run("partly", (8.7, 8.62), (9.4,), (8.8, 8.6))
+    (pair,) = json.loads(command("compare", old, partly, "--format", "json").out)
+    assert (pair["ratio"], pair["verdict"]) == (pytest.approx(1), "unclear")
