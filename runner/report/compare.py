@@ -151,9 +151,12 @@ def _judge(before: Any, after: Any, threshold: float) -> tuple[dict[str, Any], s
 def _gaps_in_time(row: Any) -> int:
     """How many gaps between queued launches one sample includes."""
     launches = 1 if units.is_blank(row["launches"]) else int(row["launches"])
-    if row["regime"] == "sustained":
-        return launches if row["timer"] == "events" else 0
-    return {"kernel": launches - 1, "events": launches + 1}.get(row["timer"], 0)
+    burst = row["regime"] != "sustained"
+    if row["timer"] == "events":
+        return launches + 1 if burst else launches
+    if row["timer"] == "graph":
+        return 2 if row["cache"] == "cold" else 0  # A warm replay holds many calls.
+    return launches - 1 if row["timer"] == "kernel" and burst else 0
 
 
 def comparison_sheet(comparison: Comparison) -> Sheet:

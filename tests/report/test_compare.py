@@ -122,6 +122,8 @@ def three_kernels(span_us, dejittered_us=None, **others):
         (three_kernels(8.3), three_kernels(9, 8.2), "unclear", "didn't record"),
         (three_kernels(8.3), three_kernels(11), "slower", "didn't record"),
         (timed(0.6, timer="events"), timed(0.65, timer="events"), "unclear", "didn't record"),
+        (timed(0.6, timer="graph"), timed(0.65, timer="graph"), "unclear", "didn't record"),
+        (*(timed(time, timer="graph", cache="warm") for time in (0.6, 0.65)), "slower", "floor"),
     ],
 )
 def test_launch_jitter_is_no_change(saved_job, command, old, new, verdict, note):
