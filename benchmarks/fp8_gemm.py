@@ -73,13 +73,8 @@ def burst() -> bool:
 
 
 def sustained() -> bool:
-    """Has no target. The last two sizes are decode shapes whose weights do and don't fit in L2."""
-    sizes = "512,1024,2048,4096,8192,4096x1024x4096,8192x4096x8192,2048x8192x2048"
-    compare(
-        f"sizes=[{sizes},16x6144x4096,16x28672x4096]",
-        "iterations=sustained",
-        "iterations.seconds=1",
-    )
+    """Has no target."""
+    compare("sizes=square,rect,llm", "iterations=sustained", "iterations.seconds=1")
     return True
 
 
