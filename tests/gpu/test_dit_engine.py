@@ -191,7 +191,7 @@ def test_closing_frees_the_device_memory(plan, tmp_path):
     """Reads the whole card's free memory, so it needs the card to itself."""
     weight_bytes = 4 * 4096**2
     file = plan(write_linear(tmp_path, 4096), (1, 8, 16))
-    workload = make("cuda", engines={str(n): file for n in range(11)}, inputs={})
+    workload = make("cuda", engines={str(n): file for n in range(31)}, inputs={})
     free, calls = [], []
     for label in workload.implementations():
         with loaded(workload, label) as bind:
