@@ -121,7 +121,7 @@ def test_a_trace_is_cut_by_launch_order_on_any_stream():
         activity(7, 370, 410, "flush"),
     ]
     ((_, work),) = cupti.brackets(trace)
-    assert (cupti.span_s(work), cupti.busy_s(work)) == pytest.approx((260e-6, 255e-6))
+    assert (cupti.span_s(work), cupti.busy_s(work)) == (260e-6, 255e-6)
     assert cupti.gaps_s(work) == [5e-6]
 
 
