@@ -8,11 +8,13 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Mapping
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 from runner.kernels.cache import cached
 
 TENSOR_MAP_BYTES = 128
+PTX_WRAPPERS = Path(__file__).with_name("ptx.cuh")
 
 
 @cache

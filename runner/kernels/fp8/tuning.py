@@ -20,7 +20,7 @@ TIMING = "bursts, from a cold cache with no dirty lines"
 #: An edit to any of these may change which kernel is the fastest.
 SOURCES = [
     Path(__file__).parent / name
-    for name in ("hopper/gemm.cu", "hopper/ptx.cuh", "hopper/plan.py", "portable.py")
+    for name in ("hopper/gemm.cu", "../ptx.cuh", "hopper/plan.py", "portable.py")
 ]
 
 

@@ -112,6 +112,12 @@ DEVICE void produce(const Arguments& args) {
 
 // ---- The consumers
 
+// d[64, n] = a[64, 32] @ b[n, 32]ᵀ + (accumulate ? d : 0). PTX names each register of d, so
+// plan.py spells out the instruction and its outputs.
+DEVICE void wgmma(float* d, u64 a, u64 b, bool accumulate) {
+  asm volatile(WGMMA : WGMMA_OUTPUTS(d) : "l"(a), "l"(b), "r"(u32(accumulate)));
+}
+
 struct Consumer {
   const Arguments& args;
   const u32 warp, lane;

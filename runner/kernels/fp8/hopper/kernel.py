@@ -31,10 +31,8 @@ class Kernel:
         return f"hopper {plan.tile_m}x{plan.tile_n}x{TILE_K} stages={plan.stages}{sharing}{split}"
 
     def build(self) -> bytes:
-        source, wrappers = (
-            Path(__file__).with_name(name).read_text("utf-8") for name in ("gemm.cu", "ptx.cuh")
-        )
-        headers = {"plan.h": self.plan.header(), "ptx.cuh": wrappers}
+        source = Path(__file__).with_name("gemm.cu").read_text("utf-8")
+        headers = {"plan.h": self.plan.header(), "ptx.cuh": driver.PTX_WRAPPERS.read_text("utf-8")}
         return driver.compile_cubin("gemm.cu", source, headers, "sm_90a")
 
     def upcasts(self, x8: torch.Tensor, w8: torch.Tensor, scale: torch.Tensor) -> bool:

@@ -1,4 +1,4 @@
-// One wrapper per Hopper instruction that the GEMM uses. No CUDA header is needed.
+// One wrapper per Hopper instruction that our kernels use. No CUDA header is needed.
 // Shared memory is addressed by 32-bit offsets throughout.
 
 using u16 = unsigned short;
@@ -175,10 +175,4 @@ template <int PENDING> DEVICE void wgmma_wait() {
 template <int COUNT> DEVICE void pin(float (&d)[COUNT]) {
 #pragma unroll
   for (int i = 0; i < COUNT; ++i) asm volatile("" : "+f"(d[i])::"memory");
-}
-
-// d[64, n] = a[64, 32] @ b[n, 32]ᵀ + (accumulate ? d : 0). PTX names each register of d, so
-// plan.py spells out the instruction and its outputs.
-DEVICE void wgmma(float* d, u64 a, u64 b, bool accumulate) {
-  asm volatile(WGMMA : WGMMA_OUTPUTS(d) : "l"(a), "l"(b), "r"(u32(accumulate)));
 }
