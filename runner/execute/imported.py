@@ -7,28 +7,21 @@ import re
 import runpy
 import sys
 import sysconfig
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
 from typing import Any
 
+from runner.execute.headers import INSTALLED, is_library, kernel_sources, prefer_saved_headers
 from runner.files import cache_root
 from runner.store.snapshot import SNAPSHOT_VARIABLE, Imports, SourceFile, digest, read_imports
 
 _HOME = Path(__file__).parents[2]
 _NOT_OWN = (sysconfig.get_path("stdlib"), str(_HOME / "runner"), str(_HOME / "workloads"))
-_INSTALLED = re.compile(r"/(?:site|dist)-packages/([^/.]+)")
 #: What torch and Triton write, and then import.
 _GENERATED = re.compile(r"^torch\.|^_remote_module_|/torchinductor[^/]*/|/\.triton/")
-_NAMED_SOURCE = re.compile(
-    rb"""["']([\w./+\x80-\xff-]+\.(?:cuh?|[ch](?:pp|xx)?|cc|hh|in[cl]|[it]pp|ptx))["']"""
-)
-_INCLUDE = re.compile(rb'#[ \t]*include(?:_next)?[ \t]*(["<])([^">\n\0]{1,255})[">]')
-#: A compiler's flag that names a header, or a folder of them.
-_HEADER_FLAG = re.compile(r"(?<!\S)(-I|-iquote|-isystem|-include|--include-path)[=\s]*(\S+)")
-_FLAG_VARIABLES = ("NVCC_PREPEND_FLAGS", "CXXFLAGS", "NVCC_APPEND_FLAGS")
 #: The module names of Python files that have run, by file. sys.modules lacks those loaded by path.
 _LOADED: dict[str, str] = {}
 
@@ -63,7 +56,7 @@ class ImportWatch:
     def add_module(self, name: str, file: str, by_path: bool = False) -> None:
         if _GENERATED.search(name) or _GENERATED.search(file):
             return
-        if installed := _INSTALLED.search(file):
+        if installed := INSTALLED.search(file):
             self.found.packages |= packages_by_folder().get(installed[1], {})
         elif not file.startswith(tuple(f"{folder}/" for folder in _NOT_OWN)):
             path = Path(os.path.abspath(file))
@@ -76,7 +69,7 @@ class ImportWatch:
             return
         content, is_text = path.read_bytes(), path.suffix not in (".so", ".pyc")
         self.found.files[str(path)] = SourceFile(
-            name, digest(content), len(content), is_text and not _is_library(path), by_path=by_path
+            name, digest(content), len(content), is_text and not is_library(path), by_path=by_path
         )
         for other in kernel_sources(path, content) if is_text else ():
             self.add(other, other.name)
@@ -100,43 +93,6 @@ def _watch_loaders() -> None:
 
     SourceFileLoader.get_code = watched_get_code  # type: ignore[method-assign, assignment]
     runpy.run_path = watched_run_path
-
-
-def kernel_sources(file: Path, content: bytes) -> Iterator[Path]:
-    """The files that it includes, and the C++ and CUDA files that it names in quotes."""
-    paths, included = [path for _, path in _header_paths()], set()
-    if file.suffix in (".cu", ".cpp"):
-        yield from filter(os.path.isfile, paths)
-    for quote, raw in dict.fromkeys(_INCLUDE.findall(content)):
-        name = os.fsdecode(raw)
-        if quote == b'"' and os.path.isfile(file.parent / name):
-            found = [file.parent / name]
-        else:  # Every match, as the order of the search depends on the compiler.
-            found = [folder / name for folder in paths if os.path.isfile(folder / name)]
-        included |= {name} if found else set()
-        # After a link, `..` is not the folder that the path's text suggests.
-        yield from (p if os.path.isfile(os.path.abspath(p)) else p.resolve() for p in found)
-    for name in dict.fromkeys(map(os.fsdecode, _NAMED_SOURCE.findall(content))):
-        if name not in included:
-            near = [file.parent / name, *(folder / name for folder in paths)]
-            near += [*file.parent.glob(f"*/{Path(name).name}"), Path(name)]
-            yield from [path for path in near if os.path.isfile(path)][:1]
-
-
-def _header_paths() -> list[tuple[str, Path]]:
-    """Where the environment sends the compiler for headers, each with its flag."""
-    found = _HEADER_FLAG.findall(" ".join(os.environ.get(name, "") for name in _FLAG_VARIABLES))
-    for flag, name in (("-I", "CPATH"), ("-isystem", "CPLUS_INCLUDE_PATH")):
-        found += [(flag, path) for path in os.environ.get(name, "").split(os.pathsep) if path]
-    return [(flag, Path(os.path.abspath(path.strip("'\"")))) for flag, path in found]
-
-
-def _is_library(path: Path) -> bool:
-    """Its headers are hashed but not saved, as those of CUTLASS alone would fill a snapshot."""
-    return path.suffix not in (".py", ".cu", ".cpp") and any(
-        path.is_relative_to(folder) and (flag == "-isystem" or _INSTALLED.search(str(folder)))
-        for flag, folder in _header_paths()
-    )
 
 
 def _is_cached(path: Path) -> bool:
@@ -177,18 +133,4 @@ class _SnapshotFinder:
 def prefer_snapshot() -> None:
     if (folder := os.environ.get(SNAPSHOT_VARIABLE)) and (imports := read_imports(Path(folder))):
         sys.meta_path.insert(0, _SnapshotFinder(Path(folder), imports))
-        _prefer_saved_headers(folder)
-
-
-def _prefer_saved_headers(folder: str) -> None:
-    def saved(path: str) -> str:
-        copy = folder + os.path.abspath(path.strip("'\""))
-        return copy if path and os.path.exists(copy) else path
-
-    def moved(flag: re.Match[str]) -> str:
-        return flag[0] if flag[1] == "-isystem" else flag[0].removesuffix(flag[2]) + saved(flag[2])
-
-    for name in os.environ.keys() & _FLAG_VARIABLES:
-        os.environ[name] = _HEADER_FLAG.sub(moved, os.environ[name])
-    if paths := os.environ.get("CPATH"):
-        os.environ["CPATH"] = os.pathsep.join(map(saved, paths.split(os.pathsep)))
+        prefer_saved_headers(folder)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from runner.execute import imported, native
+from runner.execute import headers, imported, native
 from runner.store import snapshot
 
 SMALL = ("workload=gemm", "precision=fp32", "device=cpu", "sizes=8", "iterations=quick")
@@ -65,7 +65,7 @@ def test_the_compiler_reads_a_snapshots_own_headers(project, tmp_path, header):
     assert (snapshot.save(tmp_path, found, list(found.files)), len(found.files)) == ([], 3)
     inner.write_text("int after;")
     folder, _ = snapshot.restore(tmp_path)
-    imported._prefer_saved_headers(str(folder))
+    headers.prefer_saved_headers(str(folder))
     command = ["c++", "-E", *os.environ.get("CXXFLAGS", "").split(), f"{folder}{file}"]
     assert b"int before;" in subprocess.check_output(command)
 
