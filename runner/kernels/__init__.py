@@ -1,6 +1,7 @@
 """Our GPU kernels, as plain functions of tensors. The names exported here are the whole API."""
 
+from runner.kernels.attention8.function import attention
 from runner.kernels.fp8.gemm import fp8_gemm
 from runner.kernels.nvfp4.pack import nvfp4_pack
 
-__all__ = ["fp8_gemm", "nvfp4_pack"]
+__all__ = ["attention", "fp8_gemm", "nvfp4_pack"]

@@ -1,0 +1,93 @@
+"""The public function: checks its arguments, and calls the operator that torch.compile sees."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+from runner.kernels.arguments import common_gpu
+from runner.kernels.attention8 import kernel
+from runner.kernels.attention8.plan import TILE, WIDTHS, Plan
+
+#: Of one tensor, over its batch and heads. The kernels count them in 32 bits.
+MAX_TOKENS = 2**29
+
+
+def attention(
+    q: Tensor, k: Tensor, v: Tensor, *, causal: bool = False, scale: float | None = None
+) -> Tensor:
+    """softmax(q @ kᵀ × scale) @ v in 8 bits, from bf16 to bf16, on Hopper. Forward only.
+
+    Shapes are those of torch's scaled_dot_product_attention: [batch, heads, tokens, width], with
+    any strides. The width is 64 or 128. k and v may have fewer heads, each serving a group of q's.
+    With `causal`, query i sees keys 0 to i. `scale` is 1/√width by default.
+    """
+    _check(q, k, v)
+    common_gpu(q=q, k=k, v=v)
+    scale = q.shape[3] ** -0.5 if scale is None else scale
+    return torch.ops.runner.attention(q, k, v, bool(causal), float(scale))
+
+
+def _check(q: Tensor, k: Tensor, v: Tensor) -> None:
+    for name, x in (("q", q), ("k", k), ("v", v)):
+        found = x.dtype if isinstance(x, Tensor) else type(x).__name__
+        if found != torch.bfloat16:
+            raise TypeError(f"{name} must be a tensor of torch.bfloat16, not {found}")
+        if x.dim() != 4 or x.numel() == 0:
+            raise ValueError(
+                f"{name} must be [batch, heads, tokens, width] and not empty, not {list(x.shape)}"
+            )
+        if x.requires_grad and torch.is_grad_enabled():
+            raise ValueError(
+                f"{name} requires a gradient, and attention has no backward pass: "
+                "call it under torch.no_grad()"
+            )
+    if k.shape != v.shape:
+        raise ValueError(f"k and v must have one shape, not {list(k.shape)} and {list(v.shape)}")
+    if q.shape[0] != k.shape[0] or q.shape[3] != k.shape[3] or q.shape[1] % k.shape[1] != 0:
+        raise ValueError(
+            "q must have the batch and width of k, and a multiple of its heads: "
+            f"they are {list(q.shape)} and {list(k.shape)}"
+        )
+    if q.shape[3] not in WIDTHS:
+        raise ValueError(
+            f"the width must be 64 or 128, not {q.shape[3]}: pad it with zeros, and pass `scale`"
+        )
+
+
+def _launch(q: Tensor, k: Tensor, v: Tensor, causal: bool, scale: float) -> Tensor:
+    major, minor = torch.cuda.get_device_capability(q.device)
+    if major != 9:
+        raise ValueError(f"attention needs a Hopper card (sm_90); {q.device} is sm_{major}{minor}")
+    width = q.shape[3]
+    if max(q.numel(), k.numel()) > MAX_TOKENS * width:
+        raise ValueError(f"batch × heads × tokens may be at most {MAX_TOKENS:,}: split the batch")
+    plan = Plan(width, causal, cluster=2 if q.shape[2] > TILE else 1)
+    out = _new_output(q, k, v, causal, scale)
+    with torch.cuda.device(q.device):
+        kernel.run(plan, _aligned(q), _aligned(k), _aligned(v), out, scale)
+    return out
+
+
+def _new_output(q: Tensor, k: Tensor, v: Tensor, causal: bool, scale: float) -> Tensor:
+    """A token's heads lie side by side if they do in q, so that joining them copies nothing."""
+    batch, heads, queries, width = q.shape
+    if q.stride(1) < q.stride(2):
+        return q.new_empty((batch, queries, heads, width)).transpose(1, 2)
+    return q.new_empty(q.shape)
+
+
+def _aligned(x: Tensor) -> Tensor:
+    """The kernels read a token's channels 16 bytes at a time."""
+    *strides, step = x.stride()
+    if step == 1 and x.data_ptr() % 16 == 0 and all(stride % 8 == 0 for stride in strides):
+        return x
+    return x.clone(memory_format=torch.contiguous_format)
+
+
+_OPERATOR = "runner::attention"
+torch.library.define(
+    _OPERATOR, "(Tensor q, Tensor k, Tensor v, bool causal, float scale) -> Tensor"
+)
+torch.library.impl(_OPERATOR, "cuda", _launch)
+torch.library.register_fake(_OPERATOR, _new_output)

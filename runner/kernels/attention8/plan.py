@@ -1,0 +1,93 @@
+"""The constants that the kernels are compiled with. No length is among them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+#: Tokens in a tile, of queries as of keys.
+TILE = 128
+WIDTHS = (64, 128)
+SURVEY_THREADS, ATTEND_THREADS = 512, 384
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+@dataclass(frozen=True)
+class Plan:
+    width: int
+    causal: bool
+    #: Blocks that share their keys.
+    cluster: int
+    #: Tiles of keys in shared memory.
+    stages: int = 5
+    turns: int = 1
+
+    @property
+    def query_tile_bytes(self) -> int:
+        """tiles.cuh lays out both kinds of tile."""
+        return TILE * (self.width + 4)
+
+    @property
+    def key_tile_bytes(self) -> int:
+        return TILE * (2 * self.width + 8) + 128
+
+    @property
+    def quantize_threads(self) -> int:
+        return 2 * self.width
+
+    @property
+    def shared_bytes(self) -> int:
+        return self._barriers_at + 16 * (self.stages + 2)
+
+    @property
+    def _barriers_at(self) -> int:
+        return self.stages * _slot(self.key_tile_bytes) + 2 * _slot(self.query_tile_bytes)
+
+    def header(self) -> str:
+        """plan.h"""
+        scores, products = TILE // 2, self.width // 2 + 4
+        constants = {
+            "TILE": TILE,
+            "WIDTH": self.width,
+            "CAUSAL": int(self.causal),
+            "CLUSTER": self.cluster,
+            "STAGES": self.stages,
+            "TURNS": self.turns,
+            "QUERY_TILE_BYTES": self.query_tile_bytes,
+            "KEY_TILE_BYTES": self.key_tile_bytes,
+            "QUERY_SLOT_BYTES": _slot(self.query_tile_bytes),
+            "KEY_SLOT_BYTES": _slot(self.key_tile_bytes),
+            "BARRIERS_AT": self._barriers_at,
+            "SURVEY_THREADS": SURVEY_THREADS,
+            "QUANTIZE_THREADS": self.quantize_threads,
+            "ATTEND_THREADS": ATTEND_THREADS,
+        }
+        macros = {name: f"{value}u" for name, value in constants.items()} | {
+            "WGMMA_INT8": _wgmma("s32.s8.s8", scores, a_registers=0),
+            "WGMMA_E4M3": _wgmma("f32.e4m3.e4m3", products, a_registers=4, signs=", 1, 1"),
+            "INT8_OUTPUTS(as, d)": ", ".join(f"as(d[{i}])" for i in range(scores)),
+            "E4M3_OUTPUTS(as, d)": ", ".join(f"as(d[{i}])" for i in range(products)),
+        }
+        return "".join(f"#define {name} {value}\n" for name, value in macros.items())
+
+
+def _slot(tile_bytes: int) -> int:
+    """The swizzle repeats every 1024 bytes, so a tile starts at a multiple of that."""
+    return ceil_div(tile_bytes, 1024) * 1024
+
+
+def _wgmma(types: str, outputs: int, a_registers: int, signs: str = "") -> str:
+    """Its operands are d, a, b and whether to add to d. Without registers, a is a descriptor."""
+
+    def registers(first: int, count: int) -> str:
+        return "{" + ", ".join(f"%{first + i}" for i in range(count)) + "}"
+
+    a = registers(outputs, a_registers) if a_registers else f"%{outputs}"
+    b = outputs + (a_registers or 1)
+    return (
+        f'"{{ .reg .pred add; setp.ne.b32 add, %{b + 1}, 0; '
+        f"wgmma.mma_async.sync.aligned.m64n{2 * outputs}k32.{types} "
+        f'{registers(0, outputs)}, {a}, %{b}, add{signs}; }}"'
+    )
