@@ -1,0 +1,13 @@
+# @package _global_
+# Scaled dot-product attention: our 8-bit kernel against cuDNN and other back ends
+defaults:
+  - override /precision: fp8
+  - override /sizes: attention_image
+
+workload:
+  name: attention
+  _target_: workloads.attention.Attention
+  axes: [batch, heads, kv_heads, queries, keys, width]
+  precisions: [fp8, bf16, fp16]
+  columns: [computes_in]
+  causal: null # Whether query i sees only keys 0 to i. By default as the preset says, else false.

@@ -1,0 +1,65 @@
+"""The sizes, and a case for each."""
+
+from __future__ import annotations
+
+from functools import partial
+
+import torch
+
+from runner import BadInput, Case, Implementation, Problem, Sizes, Workload
+
+from .inputs import Shape, draw
+from .reference import TOLERANCES, judge, reference
+from .rows import rows
+
+#: The keys' offset cancels out of the gradients only after rounding, so they err more than outputs.
+GRADIENT_SLACK = 5
+
+
+class Attention(Workload):
+    def __init__(self, causal: bool | None = None) -> None:
+        self.causal = causal
+
+    def implementations(self) -> dict[str, Implementation]:
+        return rows(self.device)
+
+    def problems(self, sizes: Sizes) -> list[Problem]:
+        causal = sizes.params.get("causal", False) if self.causal is None else self.causal
+        if not isinstance(causal, bool):
+            raise BadInput(f"causal is {causal!r}. Use workload.causal=true or false.")
+        name = "causal" if causal else ""
+        return [Problem(tuple(shape_of(size)), self.precision, name) for size in sizes.shapes]
+
+    def case(self, problem: Problem) -> Case:
+        shape, causal = Shape(*problem.shape), problem.name == "causal"
+        type_name = "fp16" if problem.precision == "fp16" else "bf16"
+        dtype = torch.float16 if type_name == "fp16" else torch.bfloat16
+        q, k, v = (
+            x.requires_grad_(problem.mode != "forward") for x in draw(shape, dtype, self.device)
+        )
+        # A causal mask hides the keys beyond the last query from all.
+        keys_read = min(shape.keys, shape.queries) if causal else shape.keys
+        return Case(
+            inputs=(q, k, v),
+            kwargs={"causal": causal},
+            reference=reference,
+            compare=partial(judge, dtype=dtype, computes_in=problem.precision),
+            tolerance=GRADIENT_SLACK * TOLERANCES[type_name],
+            flops=shape.flops(causal),
+            # Four products for the gradients, and the scores once more.
+            backward_flops=2.5 * shape.flops(causal),
+            bytes=2 * q.nbytes + 2 * k[:, :, :keys_read].nbytes,
+        )
+
+
+def shape_of(size: tuple[int, ...]) -> Shape:
+    """A single number arrives repeated on every axis, and means that many tokens."""
+    if len(set(size)) == 1:
+        return Shape(batch=1, heads=32, kv_heads=32, queries=size[0], keys=size[0], width=128)
+    shape = Shape(*size)
+    if shape.heads % shape.kv_heads:
+        raise BadInput(
+            f"{shape.heads} heads can't share {shape.kv_heads} key-value heads evenly. "
+            f"A size is {' x '.join(Shape._fields)}."
+        )
+    return shape
