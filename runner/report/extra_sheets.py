@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import pandas as pd
 
 from runner.report import units
 from runner.report.frame import identifying_columns
 from runner.report.sheet import Column, Sheet
 from runner.report.tables import key_columns
-from runner.store.tuning import split_name
+from runner.report.totals import total_speedups
 
-_SHARES = {"fast_0_pct": "right", "fast_1_pct": "and faster", "fast_2_pct": "and 2× as fast"}
+SHARES = {"fast_0_pct": "right", "fast_1_pct": "and faster", "fast_2_pct": "and 2× as fast"}
+ABOUT_TOTALS = "A total is the sum of count × time, and needs every shape to be ok."
 _LONGEST_NAME = 160
 
 
@@ -22,20 +21,14 @@ def totals_sheets(frame: pd.DataFrame) -> list[Sheet]:
     keys = [name for name in identifying_columns(frame) if name not in ("size", "case", "params")]
     frame = frame[frame["ok_cases"].notna()].drop_duplicates(["run", "job", "impl"])
     rows = frame.to_dict("records")
-    totals = {(row["run"], row["job"], row["impl"]): row.get("total_s") for row in rows}
-
-    def speedup(row: Any) -> str:
-        baseline = totals.get((row["run"], row["job"], split_name(row["baseline"])[0]))
-        is_known = not (units.is_blank(baseline) or units.is_blank(row.get("total_s")))
-        return f"{baseline / row['total_s']:.2f}×" if is_known else units.BLANK
-
     values = [Column("ok", [f"{row['ok_cases']:.0f} of {row['cases']:.0f}" for row in rows])]
     notes = []
     if "count" in frame:
         values.append(Column("total", [units.cell("total_s", row.get("total_s")) for row in rows]))
-        values.append(Column("speed-up", list(map(speedup, rows))))
-        notes.append("A total is the sum of count × time, and needs every shape to be ok.")
-    for name, heading in _SHARES.items():
+        gains = [f"{gain:.2f}×" if gain else units.BLANK for gain in total_speedups(rows)]
+        values.append(Column("speed-up", gains))
+        notes.append(ABOUT_TOTALS)
+    for name, heading in SHARES.items():
         if name in frame:
             values.append(Column(heading, [units.cell(name, row[name]) for row in rows]))
     return [Sheet("Over all cases", key_columns(frame, keys), values, notes)]

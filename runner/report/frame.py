@@ -29,6 +29,7 @@ MEDIAN = ("median_s", "ci_low_s", "ci_high_s")
 FLAG_SEPARATOR = " | "
 _NUMERIC = ("rate", "rate_p95", "speedup", "speedup_low", "speedup_high", "error", "flops", "bytes")
 _LONGEST_KERNEL_LIST = 400
+_FEWEST_FOR_AN_INTERVAL = 9
 
 
 def read_jobs(paths: Iterable[Path], warn: Warn) -> Iterator[StoredJob]:
@@ -122,13 +123,18 @@ def _job_records(job: StoredJob, with_raw: bool) -> list[dict[str, Any]]:
         record["baseline"], baseline = winners.get(wanted, (row.baseline, {}))
         if "median_s" in baseline and "median_s" in record:
             speedup = record["speedup"] = baseline["median_s"] / record["median_s"]
-            if min(record["samples"], baseline["samples"]) < 2:
-                continue  # One sample has no interval.
+            if not (has_interval(record) and has_interval(baseline)):
+                continue
             width = 0.0 if record is baseline else math.hypot(width_of(record), width_of(baseline))
             record["speedup_low"] = speedup * math.exp(-width)
             record["speedup_high"] = speedup * math.exp(width)
     add_totals(records, job.plan)
     return records
+
+
+def has_interval(record: Any) -> bool:
+    """Of a few samples in one process, only the range is known."""
+    return record["samples"] >= (2 if record["repeats"] > 1 else _FEWEST_FOR_AN_INTERVAL)
 
 
 def width_of(record: Any) -> float:

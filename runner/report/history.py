@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
+from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -14,39 +15,65 @@ from runner.report.compare import IDENTITY, swept_keys
 from runner.report.frame import frame_of, is_tuned, varying
 from runner.report.sheet import Column, Sheet
 from runner.report.tables import key_columns
-from runner.report.verdict import Verdict, judge
+from runner.report.verdict import Judgement, Verdict, judge
 from runner.store.read import StoredJob, Warn, read_environment
 from runner.store.snapshot import read_imports
+
+
+class Step(NamedTuple):
+    row: Any
+    #: The row in the last earlier run in which it was `ok`, and the verdict against that.
+    previous: Any
+    found: Judgement | None
+
+
+class Origin(NamedTuple):
+    #: Sorts jobs by age.
+    order: tuple[float, str]
+    created: str
+    #: Of the user's code.
+    commit: str
+
+
+def _keys(frame: pd.DataFrame) -> list[str]:
+    return [*swept_keys(frame), *IDENTITY, "device_name", "mode"]
+
+
+def timelines(
+    frame: pd.DataFrame, origins: Mapping[Path, Origin], threshold: float
+) -> Iterator[list[Step]]:
+    """Each row across runs, oldest first. The frame must have its `raw` rows."""
+    keys = _keys(frame)
+    series: dict[str, dict[Any, Any]] = {}
+    for row in sorted(frame.to_dict("records"), key=lambda row: origins[row["folder"]].order):
+        # A copy of a run has its time and its samples.
+        same_run = origins[row["folder"]].created, tuple(row["raw"].samples_s) or row["run"]
+        series.setdefault(repr([row[key] for key in keys]), {}).setdefault(same_run, row)
+    for rows in series.values():
+        steps, previous = [], None
+        for row in rows.values():
+            steps.append(Step(row, previous, judge(previous, row, threshold) if previous else None))
+            previous = row if row["status"] == "ok" else previous
+        yield steps
 
 
 def history(jobs: Sequence[StoredJob], threshold: float, warn: Warn) -> pd.DataFrame:
     """Oldest first within each row. `step` is the verdict against the last run that was `ok`."""
     frame = frame_of(jobs, warn, with_raw=True)
-    keys = [*swept_keys(frame), *IDENTITY, "device_name", "mode"]
-    facts = {job.path: _when_and_what(job.path) for job in jobs}
-    series: dict[str, dict[Any, Any]] = {}
-    for row in sorted(frame.to_dict("records"), key=lambda row: facts[row["folder"]][0]):
-        # A copy of a run has its time and its samples.
-        same_run = facts[row["folder"]][1], tuple(row["raw"].samples_s) or row["run"]
-        series.setdefault(repr([row[key] for key in keys]), {}).setdefault(same_run, row)
+    keys, origins = _keys(frame), {job.path: origin_of(job.path) for job in jobs}
     lines = []
-    for rows in series.values():
-        previous: Any = None
-        for row in rows.values():
-            found = judge(previous, row, threshold) if previous else None
-            _, created, commit = facts[row["folder"]]
-            line = {key: row[key] for key in (*keys, "run", "label", "status", "median_s")}
-            line |= {"created": created, "commit": commit, "ratio": found and found.ratio}
-            lines.append(line | {"step": str(found.verdict) if found else ""})
-            previous = row if row["status"] == "ok" else previous
+    for row, _, found in chain.from_iterable(timelines(frame, origins, threshold)):
+        _, created, commit = origins[row["folder"]]
+        line = {key: row[key] for key in (*keys, "run", "label", "status", "median_s")}
+        line |= {"created": created, "commit": commit, "ratio": found and found.ratio}
+        lines.append(line | {"step": str(found.verdict) if found else ""})
     columns = [*keys, "run", "label", "created", "commit", "status", "median_s", "ratio", "step"]
     result = pd.DataFrame(lines, columns=list(dict.fromkeys(columns)))
     result.attrs = {"keys": keys}
     return result
 
 
-def _when_and_what(job: Path) -> tuple[tuple[float, str], str, str]:
-    """What sorts jobs by age, the time as text, and the commits of the user's code."""
+def origin_of(job: Path) -> Origin:
     environment, imports = read_environment(job), read_imports(job)
     created, source = str(environment.get("created", "")), environment.get("source")
     commits = list(imports.commits.values()) if imports else []
@@ -56,7 +83,8 @@ def _when_and_what(job: Path) -> tuple[tuple[float, str], str, str]:
         age = datetime.strptime(created, "%Y-%m-%dT%H:%M:%S%z").timestamp()
     except ValueError:
         age = 0.0
-    return (age, str(job)), created, " ".join(commit[:8] + commit[40:] for commit in commits)
+    short = " ".join(commit[:8] + commit[40:] for commit in commits)
+    return Origin((age, str(job)), created, short)
 
 
 def history_sheet(frame: pd.DataFrame) -> Sheet:

@@ -11,6 +11,7 @@ from runner.flags import flag_name
 from runner.report import units
 from runner.report.frame import (
     FLAG_SEPARATOR,
+    has_interval,
     identifying_columns,
     is_tuned,
     require_column,
@@ -107,11 +108,11 @@ def _long_sheet(frame: pd.DataFrame, extras: list[str]) -> Sheet:
             "time",
             ["*" * (row["remeasured"] is True) + units.seconds(row["median_s"]) for row in rows],
         ),
-        Column("±", [_uncertainty(row) for row in rows]),
+        Column("±", [uncertainty(row) for row in rows]),
         _rate_column(frame),
     ]
     if (frame["impl"] != frame["baseline"]).any():
-        values.append(Column("speed-up", [_speedup(row) for row in rows]))
+        values.append(Column("speed-up", [speedup_text(row) for row in rows]))
     values += [_column(frame, name) for name in ("error", *extras)]
     marks, notes = _notes(frame, keys)
     values.append(Column("notes", marks, numeric=False))
@@ -119,8 +120,13 @@ def _long_sheet(frame: pd.DataFrame, extras: list[str]) -> Sheet:
     return Sheet(_title(frame), key_columns(frame, keys), filled, notes)
 
 
-def _uncertainty(row: Any) -> str:
-    return f"{width_of(row):.1%}" if row["samples"] > 1 else units.BLANK
+def uncertainty(row: Any) -> str:
+    return _margin(width_of(row)) if has_interval(row) else units.BLANK
+
+
+def _margin(width: float) -> str:
+    """No time is known exactly, even where a timer's tick makes its samples equal."""
+    return f"{max(width, 0.001):.1%}"
 
 
 def _rate_column(frame: pd.DataFrame) -> Column:
@@ -134,16 +140,30 @@ def _rate_column(frame: pd.DataFrame) -> Column:
     return Column(next(iter(names)) if len(names) == 1 else "rate", cells)
 
 
-def _speedup(row: Any) -> str:
+def is_baseline(row: Any) -> bool:
+    params = row["params"] if str(row["params"]).startswith("{") else ""
+    return (row["impl"], params) == split_name(row["baseline"])
+
+
+def speedup_text(row: Any) -> str:
     if units.is_blank(row["speedup"]):
         return units.BLANK
-    if (row["impl"], row["params"] if str(row["params"]).startswith("{") else "") == split_name(
-        row["baseline"]
-    ):
+    if is_baseline(row):
         return "baseline"
     if units.is_blank(row["speedup_low"]):
         return f"{row['speedup']:.2f}×"
-    return f"{row['speedup']:.2f}× ±{log_half_width(row['speedup_low'], row['speedup_high']):.1%}"
+    width = log_half_width(row["speedup_low"], row["speedup_high"])
+    return f"{row['speedup']:.2f}× ±{_margin(width)}"
+
+
+def remarks(row: Any) -> dict[str, str]:
+    """A row's flags and its reason, by kind."""
+    texts = {flag_name(flag): flag for flag in row["flags"].split(FLAG_SEPARATOR) if flag}
+    if row["emulated"]:
+        texts["emulated"] = "emulated: this device computed the precision by other means"
+    if row["reason"]:
+        texts[row["reason"]] = f"{row['status']}: {row['reason']}"
+    return texts
 
 
 def _notes(frame: pd.DataFrame, keys: list[str]) -> tuple[list[str], list[str]]:
@@ -151,12 +171,7 @@ def _notes(frame: pd.DataFrame, keys: list[str]) -> tuple[list[str], list[str]]:
     marks: list[list[str]] = []
     kinds: dict[str, list[tuple[str, str]]] = defaultdict(list)
     for row in frame.to_dict("records"):
-        name = units.row_name(row, keys)
-        texts = {flag_name(flag): flag for flag in row["flags"].split(FLAG_SEPARATOR) if flag}
-        if row["emulated"]:
-            texts["emulated"] = "emulated: this device computed the precision by other means"
-        if row["reason"]:
-            texts[row["reason"]] = f"{row['status']}: {row['reason']}"
+        name, texts = units.row_name(row, keys), remarks(row)
         for kind, text in texts.items():
             kinds[kind].append((name, text))
         numbers = {kind: number for number, kind in enumerate(kinds, start=1)}

@@ -57,6 +57,19 @@ def add_totals(records: Sequence[dict[str, Any]], plan: Plan) -> None:
             record["count"] = plan.counts.get(record["size"])
 
 
+def total_speedups(rows: Sequence[Any]) -> list[float | None]:
+    """For each row, its baseline's total over its own, if both have one."""
+    known = (row for row in rows if pd.notna(row.get("total_s")))
+    totals = {(row["run"], row["job"], row["impl"]): row["total_s"] for row in known}
+
+    def speedup(row: Any) -> float | None:
+        names = split_name(row["baseline"])[0], row["impl"]
+        baseline, own = (totals.get((row["run"], row["job"], name)) for name in names)
+        return baseline / own if baseline and own else None
+
+    return list(map(speedup, rows))
+
+
 def _fast_p(won: dict[Any, Any], winners: dict[str, Any], cases: int) -> dict[str, float]:
     """Without a time of the reference, nothing is known to be faster or slower."""
     some = next(iter(won.values()))
