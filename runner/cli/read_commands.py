@@ -58,9 +58,9 @@ def history_command(arguments: argparse.Namespace) -> int:
 
 
 def report_command(arguments: argparse.Namespace) -> int:
-    from runner.report.html import render_report
+    from runner.report.page.html import render_report
 
-    page = render_report(list(read_jobs(arguments.paths, say)), say)
+    page = render_report(arguments.paths, say)
     write_output(arguments.output, page, (".html", ".htm"))
     return 0
 

@@ -1,91 +1,157 @@
-"""The report, as a browser draws it."""
+"""The page as a whole: every workload, every width, any size, and any text."""
 
-import os
-import re
-import shutil
-import subprocess
-from pathlib import Path
+import json
 
 import pytest
 from PIL import Image
 
-H100_RUNS = Path(__file__).parent.parent / "fixtures" / "format-1"
-BROWSER = shutil.which("chromium") or shutil.which("google-chrome")
-FLAGS = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"]
-FLAGS += ["--disable-background-networking", "--disable-component-update"]
-FLAGS += ["--no-sandbox"] * (os.geteuid() == 0)
+import runner
+from runner.report import units
+from runner.store.records import PlannedCase
+from tests.report.browsing import (
+    CPU,
+    FIXTURES,
+    FORMAT_1,
+    Table,
+    drawn,
+    plots,
+    press,
+    steady,
+    unfold,
+)
 
-pytestmark = pytest.mark.skipif(not BROWSER, reason="needs chromium on PATH")
-
-
-@pytest.fixture
-def drawn(command, tmp_path):
-    """The page's elements once every plot is drawn, less its scripts."""
-
-    def draw(*runs):
-        page = tmp_path / "report.html"
-        assert command("report", *runs, "-o", page).code == 0
-        options = [f"--user-data-dir={tmp_path / '.profile'}", "--virtual-time-budget=60000"]
-        browse = [BROWSER, *FLAGS, *options, "--dump-dom", page.as_uri()]
-        dom = subprocess.check_output(browse, text=True, stderr=subprocess.DEVNULL, timeout=200)
-        dom = re.sub(r"<script.*?</script>", "", dom, flags=re.DOTALL)
-        assert '<body data-drawn="all"' in dom
-        assert dom.count('class="plot js-plotly-plot"') == dom.count('class="plot ')
-        assert not re.search(r'(src|href)="(https?:)?//', dom)
-        return dom
-
-    return draw
+EVERYTHING = (FORMAT_1, *sorted(FIXTURES.glob("report/*/*")))
 
 
-def test_real_runs_fill_every_section(drawn):
-    dom = drawn(H100_RUNS)
-    headings = re.findall(r"<h[23][^>]*>([^<]+)", dom)
-    for heading in (
-        *("fp8_gemm", "peak", "Time", "Throughput in TFLOPS", "Speed-up over cublas"),
-        *("Sample distributions", "SM clock over time", "Power over time", "Environment"),
-        "Roofline on NVIDIA H100 80GB HBM3",
-    ):
-        assert heading in headings
-    for text in ("The ceilings are the best", "fp8_gemm_hopper", "python -m runner reproduce"):
-        assert text in dom
+def test_every_saved_row_shows_its_time(report):
+    body, frame = report(*EVERYTHING), runner.load(*EVERYTHING)
+    assert body.locator("#fastest h3").count() == frame["workload"].nunique()
+    for workload, rows in frame.groupby("workload"):
+        times = [
+            (row.impl, units.seconds(row.median_s) if row.status == "ok" else row.status)
+            for row in rows.itertuples()
+        ]
+        lines = Table(body, workload).lines
+        assert len(lines) >= min(len(times), 16)
+        assert {(line["impl"], line["time"]) for line in lines} <= set(times)
+        if rows["kernels"].any():
+            press(body.locator("#time"), workload)
+            assert set(Table(body, "Kernels").column("impl")) <= set(rows["impl"])
 
 
-def test_one_row(drawn, saved_job):
-    assert "10.0 µs" in drawn(saved_job("job", {}))
+@pytest.mark.parametrize("width", [1280, 700, 390])
+def test_the_answers_are_in_sight_at_any_width(report, width):
+    body = report(*EVERYTHING, width=width)
+    for workload in body.locator("#fastest h3").all_text_contents():
+        heading = Table(body, workload).node.get_by_text("time", exact=True).bounding_box()
+        assert heading["x"] + heading["width"] <= width, workload
+    for plot in plots(body.locator("#limit")):
+        low, high = plot["layout"]["xaxis"]["range"]
+        assert high - low < 8
+    box = drawn(unfold(body, "Spread of the samples")).locator(".scale").first.bounding_box()
+    assert box["width"] > 150
+    assert box["x"] + box["width"] <= width
+    assert body.evaluate("() => document.documentElement.scrollWidth") <= width
+    menu = body.locator("nav")
+    for link in menu.locator("a").all():
+        link.click()
+        heading = body.locator(f"{link.get_attribute('href')} h2").bounding_box()
+        assert menu.bounding_box()["height"] <= heading["y"] < 900
 
 
-def test_only_failures(drawn, saved_job):
-    dom = drawn(saved_job("job", {"status": "crashed", "reason": "It died.", "samples_s": []}))
-    assert "Failed and skipped" in dom
-    assert "It died." in dom
+def test_ten_thousand_rows_open_sort_and_filter(report, saved_job):
+    rows = (
+        {"size": str(size), "impl": f"impl{n}", "baseline": "impl0"}
+        | steady(1e-6 * (size + n / 10), 3)
+        for size in range(1, 1001)
+        for n in range(10)
+    )
+    body = report(saved_job("job", *rows))
+    table = Table(body, "w")
+    assert len(table.lines) < 100
+    table.sort("time")
+    table.sort("time")
+    assert (table.lines[0]["size"], table.lines[0]["impl"]) == ("1000", "impl9")
+    table.filter("size", "512", leaves="10 of 10,000")
+    assert set(table.column("size")) == {"512"}
 
 
-def test_thousands_of_rows_keep_the_plots_small(drawn, saved_job):
-    sizes, impls = range(1, 101), ["base", *(f"impl{n}" for n in range(29))]
-    rows = ({"size": str(n), "impl": impl, "flops": 1e6 * n} for n in sizes for impl in impls)
-    dom = drawn(saved_job("job", *rows))
-    assert "The first 24 of 30 series" in dom
-    assert "The first 40 of 3,000 rows" in dom
-    assert "Filter 3000 rows" in dom
+def test_runs_with_little_to_show(report, saved_job):
+    assert Table(report(saved_job("one", {})), "w").column("time") == ["10.0 µs"]
+    died = {"status": "crashed", "reason": "It died.", "samples_s": []}
+    body = report(saved_job("failed", died))
+    assert Table(body, "Failed and skipped").column("reason") == ["It died."]
+    assert "1 crashed: w base." in body.locator(".cards").text_content()
+    assert "empty is unfinished" in report(saved_job("empty")).locator("header").text_content()
 
 
-def test_lines_do_not_join_separate_runs(drawn, saved_job):
-    dom = drawn(saved_job("monday", {"size": "1"}, {}), saved_job("friday", {"size": "2"}))
-    assert ">base monday<" in dom
-    assert ">base friday<" in dom
+def test_users_text_stays_text(report, saved_job):
+    text = "</script><!--<img src=x id=planted><b>%{x}&amp;"
+    row = dict.fromkeys(["impl", "workload", "case", "device_name", "size", "precision"], text)
+    row |= {"baseline": text, "flags": [text], "flops": 1.0, "bytes": 1.0, "regime": "sustained"}
+    row |= {"kernels": {text: 1}, "kernel_times_s": {text: 1e-6}, "stages_s": {text: [1e-6]}}
+    row |= {"metrics": {text: text, "counted_kernel": text}}
+    tuned = [row | {"impl": f"{text}2", "params": json.dumps({text: n * text})} for n in (1, 2)]
+    failed = row | {"size": "2", "status": "error", "reason": text}
+    plan = {"label": text, "columns": [text], "swept": {text: text}}
+    slower = row | steady(2e-5)
+    body = report(saved_job("a", row, *tuned, **plan), saved_job("b", slower, failed, **plan))
+    for summary in body.locator("summary").all():
+        summary.click()
+    assert drawn(body).locator(".ytick").first.text_content().startswith(text[:20])
+    line = Table(body, text).lines[0]
+    assert line[text] == text
+    body.locator("#fastest .point").first.hover(force=True)
+    assert text in body.locator(".tip:visible").text_content()
+    assert text in drawn(Table(body, text).open(0)).locator("h2").text_content()
+    assert body.locator("#planted, img, .plot b").count() == 0
 
 
-def test_labels_stay_text(drawn, saved_job):
-    label = "</script><b id=planted>"
-    texts = dict.fromkeys(["impl", "workload", "case", "device_name"], label)
-    row = texts | {"kernels": {label: 1}, "flags": [label], "flops": 1.0, "bytes": 1.0}
-    dom = drawn(saved_job("job", row, texts | {"size": "2", "status": "error", "reason": label}))
-    assert not re.search(r"<b id=\"planted\"", dom)
-    assert re.search(r'class="legendtext"[^>]*>&lt;/script&gt;&lt;b id=planted&gt;<', dom)
+def test_odd_metrics_break_nothing(report, saved_job):
+    names = ("clock_mhz", "copy_pct", "tensor_pct", "psnr_db", "count", "total_s", "own")
+    rows = [
+        {"impl": f"impl{n}", "bytes": 1e6, "metrics": dict.fromkeys(names, value)}
+        for n, value in enumerate(["\ud800", float("inf"), float("nan"), [1], {"a": 1}, True, -1])
+    ]
+    body = drawn(report(saved_job("job", {}, *rows, columns=list(names))))
+    assert Table(body, "w").column("own") == ["–", "", "inf", "–", "[1]", "{'a': 1}", "True", "-1"]
 
 
-def test_only_the_jobs_own_images_are_embedded(drawn, saved_job, tmp_path):
+def test_the_page_holds_none_of_its_authors_folders(command, saved_job, tmp_path):
+    unfinished = [PlannedCase("fp8", "512", "", ["base", "other"])]
+    failed = {"status": "error", "reason": f"{tmp_path}/k.py, line 1"}
+    job = saved_job("my runs/first", failed | {"artifacts": ["artifacts/a.png"]}, cases=unfinished)
+    (job / "config.yaml").write_text(f"mine: {tmp_path}/k.py:f\n")
+    with (job / "results.jsonl").open("a") as results:
+        results.write("{torn")
+    command("report", job.parent, "-o", tmp_path / "page.html")
+    page = (tmp_path / "page.html").read_text()
+    assert tmp_path.name not in page
+    for text in ("my runs/first is unfinished", "is torn", "/k.py, line 1", "/k.py:f"):
+        assert text in page
+
+
+def test_images_enlarge_compare_and_admit_random_weights(report):
+    body = report(CPU / "diffusion")
+    captions = body.locator("#images figcaption").all_text_contents()
+    assert [caption.split()[0] for caption in captions] == ["bf16_eager", "fp8_eager"]
+    assert all("Random weights" in caption for caption in captions)
+    small = body.locator("#images img").first
+    small.click()
+    viewer = body.locator("dialog[open]")
+    assert viewer.locator("img").bounding_box()["width"] > 1.4 * small.bounding_box()["width"]
+    assert "Random weights" in viewer.text_content()
+    press(viewer, "Wipe")
+    viewer.locator("input").fill("25")
+    upper = viewer.locator("img").last
+    assert upper.get_attribute("alt").startswith("fp8_eager")
+    assert "25%" in upper.evaluate("(image) => getComputedStyle(image).clipPath")
+
+
+def test_only_the_jobs_own_images_are_embedded(report, saved_job, tmp_path):
     job = saved_job("job", {"artifacts": ["artifacts/made.png", "../private.png"]})
     for file in (job / "artifacts" / "made.png", tmp_path / "private.png"):
         Image.new("RGB", (4, 4)).save(file)
-    assert drawn(job).count('src="data:image/png') == 1
+    body = report(job)
+    assert body.locator("img").count() == 1
+    assert "Random" not in body.locator("#images").text_content()

@@ -1,0 +1,187 @@
+"""Where does the time go? By stage, by kind of kernel and by kernel, with the counters."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from statistics import median
+from typing import NamedTuple
+
+from runner.report import units
+from runner.report.page import fields
+from runner.report.page.blocks import Block, Cell, Choice, Section, Text
+from runner.report.page.entries import Entry, grouped
+from runner.report.page.fields import Field
+
+#: The first match counts. torch.compile names a kernel after the operators near it, so its own
+#: prefix comes before those.
+_PATTERNS = (
+    ("elementwise", r"^triton_poi"),
+    ("reduction", r"^triton_(red|per)"),
+    ("attention", r"attention|attn|sdpa|fmha|flash|mha"),
+    ("convolution", r"conv(?!ert)|fprop|dgrad|wgrad"),
+    ("matmul", r"gemm|gemv|nvjet|matmul|linear\b|cutlass|(\b|_)(add|b|badd?b)?mm(\b|_|backward)"),
+    ("quantize", r"quant|fp4|(\b|_)pack"),
+    ("reduction", r"norm|softmax|reduce|::(sum|mean|a?max|a?min)\b"),
+    ("copy", r"memcpy|memset|copy|clone|transpose|nchw|::(to|cat|contiguous)\b"),
+    ("elementwise", r"elementwise|::(add|sub|mul|div|pow|exp|tanh|clamp|where|\w*[egi]lu)_?\b"),
+)
+KINDS = (
+    *("matmul", "attention", "convolution", "reduction"),
+    *("elementwise", "quantize", "copy", "other"),
+)
+_COUNTERS = {"tensor_pct": "tensor cores", "dram_pct": "memory", "occupancy_pct": "occupancy"}
+
+
+class _Part(NamedTuple):
+    row: Entry
+    name: str
+    #: Launches in a call, or how often a stage was passed in one.
+    times: float | None
+    seconds: float | None
+    share: float | None
+
+
+@lru_cache(maxsize=4096)
+def kind_of(kernel: str) -> str:
+    """A guess. The template arguments are asked last, as they name all sorts of things."""
+    for text in (kernel.partition("<")[0], kernel):
+        for kind, pattern in _PATTERNS:
+            if re.search(pattern, text, re.IGNORECASE):
+                return kind
+    return "other"
+
+
+def breakdown_section(entries: Sequence[Entry]) -> Section | None:
+    answers, options = [], []
+    for workload, rows in grouped(entries, lambda entry: entry.raw.workload).items():
+        answer = [Text(text, "answer", subject=workload) for text in _answer(rows)]
+        if blocks := [*_stages(rows), *_kinds(rows), *_kernels(rows), *_counters(rows)]:
+            options.append((workload, [*answer, *blocks]))
+            answers += answer
+    if not options:
+        return None
+    return Section(
+        "time", "Time", "Where does the time go?", answers, [Choice("Workload", options)]
+    )
+
+
+def _kernel_times(row: Entry) -> dict[str, float]:
+    """Only `ok` rows have times."""
+    return {name: time for name, time in row.raw.kernel_times_s.items() if time > 0 and row.is_ok}
+
+
+def _shares_by_kind(row: Entry) -> dict[str, float]:
+    times, shares = _kernel_times(row), dict.fromkeys(KINDS, 0.0)
+    total = sum(times.values())
+    for name, time in times.items():
+        shares[kind_of(name)] += time / total
+    return shares
+
+
+def _stages_of(row: Entry) -> Iterator[_Part]:
+    """The stages up to `load`, which holds them, are the set-up. The others are within a call."""
+    stages = {name: times for name, times in row.raw.stages_s.items() if times}
+    names = list(stages)
+    set_up = names[: names.index("load") + 1] if "load" in names else []
+    calls = max(row["samples"] / row["repeats"], 1)
+    for name in names[len(set_up) :] if row.is_ok else ():
+        each, times = median(stages[name]), len(stages[name]) / calls
+        yield _Part(row, name, times, each, sum(stages[name]) / calls / row["mean_s"])
+
+
+def _answer(rows: Sequence[Entry]) -> Iterator[str]:
+    """About the longest call, where there is the most to gain."""
+    known = [row for row in rows if _kernel_times(row) or any(_stages_of(row))]
+    for row in sorted(known, key=lambda row: -row["median_s"])[:1]:
+        text = f"The longest call is {row.name}, at {units.seconds(row['median_s'])}."
+        if stage := max(_stages_of(row), key=lambda part: part.share or 0, default=None):
+            text += f" Its stage {stage.name} takes {stage.share:.0%}."
+        if _kernel_times(row):
+            top = Counter(_shares_by_kind(row)).most_common(3)
+            kinds = ", ".join(f"{share:.0%} {kind}" for kind, share in top if share >= 0.005)
+            text += f" Its kernels' time is {kinds}."
+        yield text
+
+
+def _time_and_share(title: str) -> list[Field]:
+    return [
+        Field(title, lambda part: fields.number("_s", part.seconds), role="lead"),
+        Field("share", lambda part: fields.percent(part.share), "bar", "lead"),
+    ]
+
+
+def _stages(rows: Sequence[Entry]) -> Iterator[Block]:
+    if parts := [part for row in rows for part in _stages_of(row)]:
+        columns = [
+            *fields.keys(rows),
+            Field("stage", lambda part: part.name, "text", "lead"),
+            *_time_and_share("each"),
+            Field("in a call", lambda part: fields.number("", part.times)),
+        ]
+        yield Text("By stage", "subheading")
+        yield fields.table("Stages", parts, columns, in_details=True)
+        yield Text("A share is of the whole call. A stage may lie within another.")
+
+
+def _kinds(rows: Sequence[Entry]) -> Iterator[Block]:
+    if timed := [row for row in rows if _kernel_times(row)]:
+
+        def stack(row: Entry) -> Cell:
+            return fields.stack(list(_shares_by_kind(row).values()), KINDS)
+
+        columns = [
+            *fields.keys(rows),
+            Field("kinds", stack, "stack", "lead"),
+            Field("all kernels", lambda row: fields.number("_s", sum(_kernel_times(row).values()))),
+            fields.metric("launches"),
+        ]
+        yield Text("By kind of kernel", "subheading")
+        yield fields.table("Kinds of kernel", timed, columns, KINDS, in_details=True)
+        yield Text(
+            "A kind is guessed from the kernel's name. The kernels are those of one call, or of "
+            "the part that the workload profiles, such as one step. On a CPU they are operators."
+        )
+
+
+def _kernels(rows: Sequence[Entry]) -> Iterator[Block]:
+    parts = []
+    for row in rows:
+        times = _kernel_times(row)
+        total = sum(times.values())
+        for name in sorted(row.raw.kernels | times, key=lambda name: -times.get(name, 0)):
+            time = times.get(name)
+            parts.append(_Part(row, name, row.raw.kernels.get(name), time, time and time / total))
+    if parts:
+        columns = [
+            *fields.keys(rows),
+            Field("kernel", lambda part: part.name, "code", "lead"),
+            *_time_and_share("time"),
+            Field("launches", lambda part: fields.number("", part.times)),
+            Field("kind", lambda part: kind_of(part.name), "text"),
+        ]
+        yield Text("By kernel", "subheading")
+        yield fields.table("Kernels", parts, columns, in_details=True)
+
+
+def _counters(rows: Sequence[Entry]) -> Iterator[Block]:
+    def bar(column: str) -> Field:
+        def read(row: Entry) -> Cell | str:
+            value = row.figure(column)
+            return fields.percent(None if value is None else value / 100)
+
+        return Field(_COUNTERS[column], read, "bar", "lead" * (column != "occupancy_pct"))
+
+    if counted := [row for row in rows if isinstance(row["counted_kernel"], str)]:
+        columns = [
+            *fields.keys(counted),
+            *map(bar, _COUNTERS),
+            fields.metric("registers"),
+            fields.metric("spill_bytes", "spills"),
+            Field("kernel", lambda row: row["counted_kernel"], "code"),
+        ]
+        yield Text("Counters", "subheading")
+        yield fields.table("Counters", counted, columns, in_details=True)
+        yield Text("Nsight Compute's figures for each call's longest kernel.")

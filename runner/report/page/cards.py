@@ -1,0 +1,31 @@
+"""A card's full rates, from what a saved run says of it."""
+
+from __future__ import annotations
+
+# Dense operations per clock per SM, as in `measurement/ceilings.py`, which can't be imported
+# without torch. A test keeps the two equal.
+_COLUMNS = ("fp64", "fp32", "tf32", "fp16", "fp8", "int8", "nvfp4")
+_PER_CLOCK = {
+    (8, 0): (128, 128, 1024, 2048, None, 4096, None),
+    (8, 6): (4, 256, 512, 1024, None, 2048, None),
+    (8, 9): (4, 256, 512, 1024, 2048, 2048, None),
+    (9, 0): (256, 256, 2048, 4096, 8192, 8192, None),
+    (10, 0): (128, 256, 4096, 8192, 16384, 16384, 32768),
+    (12, 0): (4, 256, 512, 1024, 2048, 2048, 4096),
+}
+_SAME_RATE_AS = {"bf16": "fp16", "fp16_acc16": "fp16", "fp8_fast": "fp8"}
+_HALVED_ON_GEFORCE = ("tf32", "fp16", "bf16", "fp8", "fp8_fast")
+_CUT_DOWN = ("H20", "H800", "A10", "A10G", "L40", "L20", "L2")
+
+
+def operations_per_clock(capability: tuple[int, int], card: str, precision: str) -> int | None:
+    """Per SM. None for a card or a precision that the table doesn't know."""
+    if capability not in _PER_CLOCK or any(word in _CUT_DOWN for word in card.split()):
+        return None
+    rates = dict(zip(_COLUMNS, _PER_CLOCK[capability], strict=True))
+    rate = rates.get(_SAME_RATE_AS.get(precision, precision))
+    # From sm_120, FP8 has a block-scaled instruction that runs at the full rate.
+    is_halved = precision in _HALVED_ON_GEFORCE and not (
+        capability >= (12, 0) and "fp8" in precision
+    )
+    return rate // 2 if rate and "GeForce" in card and is_halved else rate

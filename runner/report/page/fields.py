@@ -1,0 +1,113 @@
+"""Builds a table from items and a list of fields, and has the fields that many tables share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from runner.report import units
+from runner.report.page.blocks import Cell, Heading, Table, Tone
+from runner.report.page.entries import Entry, differing
+from runner.report.page.words import without_folders
+
+
+@dataclass
+class Field:
+    title: str
+    #: Gets an item, or for a key the item's entry.
+    read: Callable[[Any], Cell | str]
+    kind: Any = "number"
+    role: Any = ""
+
+
+def table(
+    name: str,
+    items: Sequence[Any],
+    fields: Iterable[Field],
+    parts: Sequence[str] = (),
+    in_details: bool = False,
+) -> Table:
+    """An item is an entry, or a tuple that starts with one. Empty columns are left out."""
+    entries = [item if isinstance(item, Entry) else item[0] for item in items]
+    headings, columns = [], []
+    for each in fields:
+        cells = list(map(each.read, entries if each.role == "key" else items))
+        if any(cell not in ("", units.BLANK) for cell in cells):
+            headings.append(Heading(each.title, each.kind, each.role))
+            columns.append(cells)
+    lines = [(entry.number, cells) for entry, *cells in zip(entries, *columns, strict=True)]
+    return Table(name, headings, lines, list(parts), in_details)
+
+
+def number(column: str, value: float | None, tone: Tone = "") -> Cell | str:
+    """In the unit that the column's name ends with."""
+    if value is None or units.is_blank(value):
+        return units.BLANK
+    return Cell(units.cell(column, value), float(f"{value:.7g}"), tone)
+
+
+def metric(column: str, title: str = "", role: str = "") -> Field:
+    def read(entry: Entry) -> Cell | str:
+        if (value := entry.figure(column)) is not None:
+            return number(column, value)
+        return without_folders(units.cell(column, entry[column]))
+
+    return Field(title or units.heading(column), read, "number", role)
+
+
+def percent(share: float | None) -> Cell | str:
+    if share is None:
+        return units.BLANK
+    return Cell(f"{share:.{0 if share >= 0.0995 else 1}%}", round(100 * share, 3))
+
+
+def gain(speedup: float | None, low: Any = None, high: Any = None) -> Cell | str:
+    """A win or a loss is marked by a sign too, and not where its interval holds 1."""
+    if not speedup:
+        return units.BLANK
+    if units.is_blank(low):
+        low, high = speedup / 1.005, speedup * 1.005
+    tone: Tone = "good" if low > 1 else "bad" if high < 1 else ""
+    sign = {"good": "▲ ", "bad": "▼ "}.get(tone, "")
+    return Cell(f"{sign}{speedup:.2f}×", round(speedup, 6), tone)
+
+
+def status(entry: Entry) -> Cell | str:
+    return Cell(entry["status"], None, "quiet" if entry["status"] == "skipped" else "bad")
+
+
+def time_or_status(entry: Entry) -> Cell | str:
+    return number("median_s", entry["median_s"]) if entry.is_ok else status(entry)
+
+
+def keys(entries: Sequence[Entry], without: Sequence[str] = ()) -> list[Field]:
+    """The fields that tell these rows apart. The run is always among them."""
+
+    def key(title: str, read: Callable[[Entry], Cell | str], kind: str = "text") -> Field:
+        return Field(title, read, kind, "key")
+
+    def condition(name: str) -> Field:
+        title = "device" if name == "device_name" else name
+        return key(title, lambda entry: units.label(entry[name]))
+
+    fields = [key("run", lambda entry: entry.run.name)]
+    if differing(entries, ["workload"]):
+        fields.append(key("workload", lambda entry: entry.raw.workload))
+        fields.append(key("setting", lambda entry: entry.setting))
+    elif entries:
+        fields += map(condition, differing(entries, entries[0].conditions))
+    fields += [
+        key("case", lambda entry: entry.raw.case),
+        key("size", lambda entry: Cell(entry.raw.size, entry.volume) if entry.raw.size else ""),
+        key("impl", lambda entry: entry.raw.impl, "impl"),
+        key("params", lambda entry: entry.params),
+    ]
+    return [field for field in fields if field.title not in without]
+
+
+def stack(shares: Sequence[float], parts: Sequence[str]) -> Cell:
+    """Its text names the parts, the largest first."""
+    ranked = sorted(zip(shares, parts, strict=True), reverse=True)
+    text = ", ".join(f"{part} {share:.0%}" for share, part in ranked if share >= 0.005)
+    return Cell(text, None, "", tuple(round(max(share, 0), 4) for share in shares))

@@ -1,0 +1,155 @@
+"""How far from the limit? Each row's share of it, and plots under the roofs that apply."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from runner.report import units
+from runner.report.page import fields
+from runner.report.page.blocks import (
+    Axis,
+    Block,
+    Cell,
+    Guide,
+    Plot,
+    Plots,
+    Point,
+    Section,
+    Series,
+    Table,
+    Text,
+)
+from runner.report.page.entries import Entry, grouped, leaders
+from runner.report.page.fields import Field
+from runner.report.page.limits import Limit
+from runner.report.page.scaling import MOST_SERIES
+from runner.report.page.words import count, listed
+
+_METHOD = (
+    "A row's limit is the lower of the card's full rate in its precision and what the memory's "
+    "bandwidth allows. A burst is held to the top clock, and a sustained row to the clock that it "
+    "ran at. A small call is far from both, since starting it takes most of its time."
+)
+
+
+def limit_section(limits: Mapping[Entry, Limit]) -> Section | None:
+    if not any(row.figure("rate") for row in limits):
+        return None
+    rows = sorted(limits, key=lambda row: -(limits[row].share or 0))
+    answers = list(_answers(rows, limits))
+    plots, left_out = _plots(sorted(leaders(limits), key=lambda row: row.number), limits)
+    blocks: list[Block] = [*answers, _table(rows, limits), Text(_METHOD), Plots(plots)]
+    for reason, same in grouped(left_out, lambda row: limits[row].note).items():
+        names = listed((f"{row.raw.workload} {row.raw.impl}" for row in same), 8)
+        blocks.append(Text(f"Not drawn: {count(len(same), 'row')} of {names}. For each, {reason}."))
+    return Section("limit", "Limit", "How far from the limit?", answers, blocks)
+
+
+def _answers(rows: Sequence[Entry], limits: Mapping[Entry, Limit]) -> Iterator[Text]:
+    """The rows come with the highest share first."""
+    known = [row for row in rows if limits[row].share]
+    for workload, (row, *_) in grouped(known, lambda row: row.raw.workload).items():
+        limit = limits[row]
+        share = f"{limit.share:.0%} of the {limit.bound} limit"
+        note = f", {limit.note}" if (limit.share or 0) > 1 else ""
+        yield Text(f"Up to {share} ({row.name}){note}.", "answer", subject=workload)
+    if not known:
+        reasons = listed(limits[row].note for row in rows if row.figure("rate"))
+        yield Text(f"No row has a known limit: {reasons}.", "answer", "quiet")
+
+
+def _rate(value: float, unit: str) -> Cell:
+    return Cell(f"{units.significant(value)} {unit}", value)
+
+
+def _table(rows: Sequence[Entry], limits: Mapping[Entry, Limit]) -> Table:
+    def reached(row: Entry) -> Cell | str:
+        if limits[row].bound == "memory":
+            return _rate(row["bytes"] / row["median_s"] / 1e9, "GB/s")
+        return _rate(row["rate"], row["unit"]) if row.figure("rate") else units.BLANK
+
+    def most(row: Entry) -> Cell | str:
+        limit = limits[row]
+        if limit.bound == "memory" and limit.memory:
+            return _rate(limit.memory.rate / 1e9, "GB/s")
+        return _rate(limit.compute.rate / 1e12, row["unit"]) if limit.compute else units.BLANK
+
+    def basis(row: Entry) -> str:
+        limit = limits[row]
+        roof = limit.memory if limit.bound == "memory" else limit.compute
+        return "; ".join(filter(None, [roof.basis if roof else "", limit.note]))
+
+    columns = [
+        *fields.keys(rows),
+        Field("of limit", lambda row: fields.percent(limits[row].share), "bar", "lead"),
+        Field("bound by", lambda row: limits[row].bound, "text"),
+        Field("reached", reached),
+        Field("limit", most),
+        Field("basis", basis, "prose"),
+    ]
+    return fields.table("Limits", rows, columns, in_details=True)
+
+
+def _plots(rows: Sequence[Entry], limits: Mapping[Entry, Limit]) -> tuple[list[Plot], list[Entry]]:
+    """Rows share a plot only if they share their roofs. Also returns those that have no place."""
+
+    def card(row: Entry) -> tuple[str, str]:
+        return row.raw.device_name, row.raw.precision
+
+    def roofs(row: Entry) -> tuple[object, ...]:
+        timed = (row["precision"], row["regime"]) if row.figure("flops") else ()
+        limit = limits[row]
+        return row.raw.workload, row.raw.device_name, limit.compute, limit.memory, timed
+
+    computing = [row for row in rows if row.figure("flops") and not row["emulated"]]
+    kept_up = grouped((row for row in computing if row["regime"] == "sustained"), card)
+    sustained = {
+        row: max(r["rate"] for r in kept_up[card(row)]) for row in computing if card(row) in kept_up
+    }
+    drawn = {row: None for row in rows if limits[row].share or row in sustained}
+    plots = []
+    for group in sorted(grouped(drawn, roofs).values(), key=len, reverse=True):
+        by_impl = list(grouped(group, lambda row: row.raw.impl).values())
+        for start in range(0, len(by_impl), MOST_SERIES):
+            plots.append(
+                _plot(by_impl[start : start + MOST_SERIES], limits, sustained.get(group[0]))
+            )
+    return plots, [row for row in rows if row not in drawn]
+
+
+def _plot(
+    by_impl: Sequence[list[Entry]], limits: Mapping[Entry, Limit], sustained: float | None
+) -> Plot:
+    """A roofline. Where one roof applies alone, the rate is drawn against the work of a call."""
+    first = by_impl[0][0]
+    compute, memory = limits[first].compute, limits[first].memory
+    unit, work = first["unit"], "flops" if first.figure("flops") else "bytes"
+
+    def point(row: Entry) -> Point:
+        limit, text = limits[row], _rate(row["rate"], unit).text
+        text += f", {limit.share:.0%} of the {limit.bound} limit" if limit.share else ""
+        x = row["flops"] / row["bytes"] if compute and memory else row[work]
+        return Point(x, row["rate"], row.number, text)
+
+    series = [Series(own[0].raw.impl, own[0].raw.impl, list(map(point, own))) for own in by_impl]
+    x = Axis("operations in a call" if work == "flops" else "bytes in a call", log=True)
+    y = Axis(unit, span=[0])
+    guides = [
+        Guide(f"{_rate(roof.rate / scale, name).text} {roof.basis}", [roof.rate / scale])
+        for roof, scale, name in ((compute, 1e12, unit), (memory, 1e9, "GB/s"))
+        if roof
+    ]
+    if compute and memory:
+        ridge = compute.rate / memory.rate
+        ends = [ridge / 4, *(point.x for each in series for point in each.points)]
+        left, right = min(ends) / 2, max(ridge, *ends) * 2
+        top = compute.rate / 1e12
+        guides[0].x, guides[0].y = [ridge, right], [top, top]
+        guides[1].x, guides[1].y = [left, ridge], [top * left / ridge, top]
+        x, y = Axis("operations per byte", log=True), Axis(unit, log=True)
+    if sustained and not (compute and first["regime"] == "sustained"):
+        name = f"{_rate(sustained, unit).text}, the best sustained here. A burst can pass it."
+        guides.append(Guide(name, [sustained], dotted=True))
+    setting = [first["precision"], first["regime"]] if work == "flops" else []
+    title = " · ".join(filter(None, [first.raw.workload, *setting, first.raw.device_name]))
+    return Plot(title, x, y, series, guides)

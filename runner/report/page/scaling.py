@@ -1,0 +1,101 @@
+"""Small plots of a workload's speed-up, throughput and time, by size."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+
+from runner.report import units
+from runner.report.frame import has_interval
+from runner.report.page.blocks import Axis, Block, Choice, Guide, Plot, Plots, Point, Series
+from runner.report.page.entries import METHOD, Entry, differing, grouped
+from runner.report.page.words import listed
+from runner.report.tables import is_baseline, speedup_text
+from runner.store.tuning import split_name
+
+MOST_SERIES = 6
+_MOST_RANKED = 12
+
+#: A row's value, its text and its interval.
+Reading = tuple[float, str, tuple[float, ...]]
+
+
+def scaling_plots(best: Sequence[Entry]) -> Iterator[Block]:
+    rows = [row for row in best if row.is_ok]
+    rivals = [row for row in rows if row.figure("speedup") and not is_baseline(row)]
+    rated = grouped((row for row in rows if row.figure("rate")), lambda row: row["unit"])
+    views = {
+        "Speed-up": _plots(rivals, "speed-up", "×", _speedup),
+        "Throughput": [plot for unit in rated for plot in _plots(rated[unit], unit, "", _rate)],
+        "Time": _plots(rows, "time", "s", _time),
+    }
+    if rows:
+        yield Choice("Plot", [(name, [Plots(plots)]) for name, plots in views.items() if plots])
+
+
+def _time(row: Entry) -> Reading:
+    interval = (row["ci_low_s"], row["ci_high_s"]) * has_interval(row)
+    return row["median_s"], units.seconds(row["median_s"]), interval
+
+
+def _rate(row: Entry) -> Reading:
+    time_s, _, interval = _time(row)
+    text = f"{units.significant(row['rate'])} {row['unit']}"
+    return row["rate"], text, tuple(row["rate"] * time_s / end for end in reversed(interval))
+
+
+def _speedup(row: Entry) -> Reading:
+    interval = (row["speedup_low"], row["speedup_high"]) if row.figure("speedup_low") else ()
+    return row["speedup"], speedup_text(row), interval
+
+
+def _plots(
+    rows: Sequence[Entry], title: str, unit: str, read: Callable[[Entry], Reading]
+) -> list[Plot]:
+    """One for each run and setting, so that a colour means one implementation, once."""
+    if not rows:
+        return []
+    facets = grouped(rows, lambda row: (row.run, row.setting))
+    # A plot for every point or two leaves nothing to compare, so the settings go down the side.
+    folded = len(rows) <= 2 * len(facets) and len(facets) > 2 * len({row.run for row in rows})
+    if folded:
+        facets = grouped(rows, lambda row: (row.run, ""))
+    readings = {row: read(row) for row in rows}
+    values = [value for value, _, _ in readings.values()]
+    log = unit != "" and max(values) > 8 * min(values) > 0
+    span = [min(values), max(values), *([1.0] if unit == "×" else [] if log else [0.0])]
+    methods = [name for name in differing(rows, METHOD) if name not in rows[0].conditions]
+
+    def place(row: Entry) -> str:
+        return f"{row.setting} {row.place}".strip() if folded else row.place
+
+    plots = []
+    for (run, setting), members in facets.items():
+        # Cases keep the order of their run, and sizes rise.
+        ordered = members if folded or members[0].raw.case else sorted(members, key=_by_size)
+        places = {name: index for index, name in enumerate(dict.fromkeys(map(place, ordered)))}
+        ranked = len(places) <= _MOST_RANKED
+        series = []
+        for impl, own in grouped(ordered, lambda row: row.raw.impl).items():
+            points = [
+                Point(places[place(r)], readings[r][0], r.number, *readings[r][1:]) for r in own
+            ]
+            series.append(Series(impl, impl, points, joined=not (ranked or own[0].raw.case)))
+        method = members[0].describe(n for n in methods if not differing(members, [n]))
+        name = " · ".join(filter(None, [run.name, setting, method]))
+        baseline = listed(split_name(row.raw.baseline)[0] for row in members)
+        for start in range(0, len(series), MOST_SERIES):
+            plot = Plot(
+                name,
+                Axis(labels=list(places)),
+                Axis(title, unit, log, span=span),
+                series[start : start + MOST_SERIES],
+                form="ranking" if ranked else "points",
+            )
+            if unit == "×":
+                plot.guides, plot.loss_below = [Guide(f"{baseline}, the baseline", [1])], 1
+            plots.append(plot)
+    return plots
+
+
+def _by_size(row: Entry) -> tuple[float, str]:
+    return row.volume, row.place

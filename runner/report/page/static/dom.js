@@ -1,0 +1,90 @@
+// Elements are made here and nowhere else, so that no text is ever read as HTML.
+
+/** `name` is a tag with its classes, as in "p.note". Strings among the children become text. */
+function el(name, properties, ...children) {
+  const [tag, ...classes] = name.split(".");
+  const node = Object.assign(document.createElement(tag), properties);
+  node.classList.add(...classes.filter(Boolean));
+  for (const child of children.flat()) if (child) node.append(child);
+  return node;
+}
+
+function svg(tag, attributes, ...children) {
+  const node = document.createElementNS("http://www.w3.org/2000/svg", tag);
+  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
+  node.append(...children);
+  return node;
+}
+
+function select(label, names, onChange, chosen = 0) {
+  const options = names.map((name, value) => el("option", {value}, name));
+  const menu = el("select", {onchange: () => onChange(Number(menu.value))}, options);
+  menu.value = chosen;
+  return el("label.select", {}, label, menu);
+}
+
+/** Buttons of which one is pressed. It calls `onChange` for the first at once. */
+function switcher(label, names, onChange) {
+  const press = (chosen) => {
+    buttons.forEach((button, index) => button.setAttribute("aria-pressed", index === chosen));
+    onChange(chosen);
+  };
+  const buttons = names.map((name, index) => el("button", {onclick: () => press(index)}, name));
+  press(0);
+  return el("div.switcher", {role: "group", ariaLabel: label}, buttons);
+}
+
+const waiting = new Map();
+const nearby = new IntersectionObserver(
+  (seen) => seen.forEach(({target, isIntersecting}) => isIntersecting && drawNow(target)),
+  {rootMargin: "400px"},
+);
+
+/** Tables and plots are drawn as they come into view, so a long page opens at once. */
+function whenSeen(node, draw) {
+  waiting.set(node, draw);
+  node.classList.add("waiting");
+  nearby.observe(node);
+  return node;
+}
+
+async function drawNow(node) {
+  const draw = waiting.get(node);
+  if (!waiting.delete(node)) return;
+  nearby.unobserve(node);
+  await draw();
+  node.classList.remove("waiting");
+}
+
+function onNewWidth(node, redraw) {
+  let width = node.clientWidth;
+  new ResizeObserver(() => {
+    if (!node.clientWidth || node.clientWidth === width) return;
+    width = node.clientWidth;
+    requestAnimationFrame(redraw);
+  }).observe(node);
+}
+
+/** The libraries hold on to what they drew until they are told to let go. */
+function discard(node) {
+  for (const part of node.querySelectorAll(".waiting")) {
+    waiting.delete(part);
+    nearby.unobserve(part);
+  }
+  for (const plot of node.querySelectorAll(".js-plotly-plot")) Plotly.purge(plot);
+  for (const grid of node.querySelectorAll(".tabulator")) Tabulator.findTable(grid)[0].destroy();
+}
+
+function openDialog(kind, title, ...content) {
+  const close = el("button.close", {onclick: () => dialog.close()}, "Close");
+  const head = el("header", {}, el("h2", {}, title), close);
+  const dialog = el(`dialog.${kind}`, {ariaLabel: title}, head, el("div.content", {}, ...content));
+  dialog.onclick = (event) => event.target === dialog && dialog.close();
+  dialog.onclose = () => {
+    discard(dialog);
+    dialog.remove();
+  };
+  document.querySelector("dialog")?.close();
+  document.body.append(dialog);
+  dialog.showModal();
+}

@@ -1,0 +1,181 @@
+// Tables, on Tabulator, which draws only the lines in view.
+
+const LINE_HEIGHT = 29;
+const HEAD_HEIGHT = 60;
+const TALLEST = 470;
+const PADDING = 18;
+const WRAPPING = ["prose", "code", "merged"];
+/** The least width of the kinds that take what room there is. */
+const STRETCHING = {prose: 150, code: 150, stack: 170, box: 170, merged: 120};
+const collator = new Intl.Collator("en", {numeric: true});
+const ruler = document.createElement("canvas").getContext("2d");
+
+function cellOf(stored) {
+  const [text, value = null, tone = "", shape = []] = Array.isArray(stored) ? stored : [stored];
+  return {text, value, tone, shape};
+}
+
+const isBlank = (cell) => cell.text === "" || cell.text === "–";
+const share = (part) => `${100 * part}%`;
+
+function styled(name, style) {
+  const node = el(name);
+  Object.assign(node.style, style);
+  return node;
+}
+
+const CELLS = {
+  impl: (cell) => [markOf(cell.text), cell.text],
+  merged: (cell) => cell.parts.map(([kind, part]) =>
+    el("span.part", {}, kind === "impl" && markOf(part.text), `${part.text} `)),
+  bar: (cell) => [styled("i.fill", {width: share(Math.min(cell.value / 100, 1))}), cell.text],
+  stack: (cell) => [
+    el("span.parts", {}, cell.shape.map((part, index) =>
+      part && styled("i", {width: share(part), background: PART_COLOURS[index]}))),
+    el("small", {}, cell.text),
+  ],
+  box: ({text, shape: [low, lower, middle, upper, high]}) => [
+    el("span.scale", {},
+      styled("i.whiskers", {left: share(low), width: share(high - low)}),
+      styled("i.quartiles", {left: share(lower), width: share(upper - lower)}),
+      styled("i.middle", {left: share(middle)})),
+    el("small", {}, text),
+  ],
+};
+
+function drawCell(kind, cell) {
+  const content = CELLS[kind] && !isBlank(cell) ? CELLS[kind](cell) : cell.text;
+  return el(`div.cell.${kind}.${cell.tone}`, {title: cell.text}, content);
+}
+
+function neededWidth({title, kind, role, cells}) {
+  ruler.font = "600 13px system-ui, sans-serif";
+  const heading = ruler.measureText(title).width + 14;
+  // Text beyond the edge gets more room, or its wrapping would make the lines in sight tall.
+  if (kind in STRETCHING && (role || !WRAPPING.includes(kind))) return STRETCHING[kind];
+  const most = cells.reduce((length, cell) => Math.max(length, cell.text.length), 0);
+  const longest = new Set(cells.map((cell) => cell.text).filter((text) => text.length >= most - 2));
+  // Digits are all as wide as a zero in the table.
+  const widths = [...longest].slice(0, 50).map((text) => ruler.measureText(text.replace(/\d/g, 0)).width);
+  const text = Math.max(0, ...widths) * 0.94 + (kind === "impl" ? 17 : 0);
+  return Math.ceil(Math.min(Math.max(text, heading, kind === "bar" ? 60 : 46), 420)) + PADDING;
+}
+
+/** Where the leading values wouldn't be in sight, the keys give up their columns for a shared one. */
+function fitColumns(columns, room) {
+  const withRole = (role) => columns.filter((column) => column.role === role);
+  const total = (some) => some.reduce((sum, column) => sum + column.width, 0);
+  const [keys, leads] = [withRole("key"), withRole("lead")];
+  if (total(keys) + total(leads) <= room) return columns;
+  const cells = keys[0]?.cells.map((_, line) => {
+    const parts = keys.map((key) => [key.kind, key.cells[line]]).filter(([, cell]) => !isBlank(cell));
+    return {...cellOf(parts.map(([, cell]) => cell.text).join(" ")), parts};
+  });
+  const merged = cells ? [{title: "row", kind: "merged", cells, width: STRETCHING.merged}] : [];
+  // What fits is widened to fill the room, so that no column is cut by the edge.
+  const shown = [...merged, ...leads].map((column) => ({...column}));
+  const inSight = shown.filter((_, index) => total(shown.slice(0, index + 1)) <= room);
+  const stretching = inSight.filter((column) => column.kind in STRETCHING);
+  const spare = Math.floor((room - total(inSight)) / stretching.length);
+  for (const column of stretching) column.width += Math.min(spare, 260);
+  return [...shown, ...withRole("")];
+}
+
+function compareCells(a, b, direction) {
+  // What has no value comes last, whichever way the rest is sorted.
+  const last = direction === "asc" ? 1 : -1;
+  const missing = isBlank(a) - isBlank(b) || (a.value === null) - (b.value === null);
+  if (missing) return last * missing;
+  return a.value - b.value || (a.text === b.text ? 0 : collator.compare(a.text, b.text));
+}
+
+function definitionOf({title, kind, width, cells}, index, filters) {
+  const compares = ["number", "bar"].includes(kind) && cells.some((cell) => cell.value !== null);
+  let query, test;
+  return {
+    field: `c${index}`,
+    title: String(index),
+    titleFormatter: () => el("span", {}, title),
+    minWidth: width,
+    ...(kind in STRETCHING ? {widthGrow: WRAPPING.includes(kind) ? 3 : 2} : {width}),
+    cssClass: `${kind}-column`,
+    variableHeight: WRAPPING.includes(kind),
+    formatter: (cell) => drawCell(kind, cell.getValue()),
+    sorter: (a, b, rowA, rowB, column, direction) => compareCells(a, b, direction),
+    headerSortTristate: true,
+    ...(filters && {
+      headerFilter: "input",
+      headerFilterPlaceholder: compares ? "< or >" : "filter",
+      headerFilterParams: {elementAttributes: {"aria-label": `Filter by ${title}`}},
+      headerFilterFunc: (typed, cell) => {
+        if (typed !== query) [query, test] = [typed, parseFilter(typed)];
+        return test(cell);
+      },
+    }),
+  };
+}
+
+function tableBlock({name, headings, lines, parts}, {opensRows = true} = {}) {
+  const filters = lines.length > 3;
+  const [grid, tally] = [el("div"), el("span", {role: "status"})];
+  const clear = el("button.link", {hidden: true, onclick: () => table.clearHeaderFilter()}, "Clear filters");
+  const holder = el(`div.grid.${opensRows ? "opens" : ""}`, {}, grid);
+  const tall = headings.some(({kind}) => ["stack", "box"].includes(kind)) ? 1.4 : 1;
+  holder.style.minHeight = `${Math.min(HEAD_HEIGHT / (filters ? 1 : 2) + lines.length * LINE_HEIGHT * tall, TALLEST)}px`;
+  let table, columns;
+
+  function build() {
+    const shown = fitColumns(columns, holder.clientWidth - 18);
+    const data = lines.map(([row], line) => {
+      const record = {id: line, row};
+      shown.forEach((column, index) => (record[`c${index}`] = column.cells[line]));
+      return record;
+    });
+    table?.destroy();
+    table = new Tabulator(grid, {
+      data,
+      columns: shown.map((column, index) => definitionOf(column, index, filters)),
+      layout: "fitColumns",
+      // Without a fixed height, a long table would be drawn whole before it is cut.
+      ...(lines.length > 40 ? {height: TALLEST} : {maxHeight: TALLEST, renderVertical: "basic"}),
+      headerFilterLiveFilterDelay: 150,
+      placeholder: "No row matches these filters.",
+      rowFormatter: (row) => opensRows && makeOpener(row.getElement(), row.getData().row),
+    });
+    table.on("dataFiltered", (_, rows) => {
+      const all = lines.length.toLocaleString("en");
+      clear.hidden = rows.length === lines.length;
+      tally.textContent = `${clear.hidden ? "" : `${rows.length.toLocaleString("en")} of `}${all} lines`;
+    });
+    return new Promise((done) => table.on("tableBuilt", done));
+  }
+
+  whenSeen(holder, async () => {
+    columns = headings.map((heading, index) => {
+      const column = {...heading, cells: lines.map(([, cells]) => cellOf(cells[index]))};
+      return {...column, width: neededWidth(column)};
+    });
+    await build();
+    holder.style.minHeight = "";
+    // A new table would lose the reader's sorting and filters, so only a new layout gets one.
+    const layout = () => fitColumns(columns, holder.clientWidth - 18).map((column) => column.width).join();
+    let current = layout();
+    onNewWidth(holder, () => current !== (current = layout()) && build());
+  });
+  const stacked = headings.findIndex(({kind}) => kind === "stack");
+  const legend = parts.map((part, index) =>
+    lines.some(([, cells]) => cellOf(cells[stacked] ?? "").shape[index]) &&
+    el("span", {}, styled("i.swatch", {background: PART_COLOURS[index]}), part));
+  const foot = filters && el("div.note.tally", {}, tally, clear);
+  return el("div.table", {role: "group", ariaLabel: name}, el("div.legend", {}, legend), holder, foot);
+}
+
+function makeOpener(node, row) {
+  node.tabIndex = 0;
+  node.onclick = () => getSelection().isCollapsed && showRow(row);
+  node.onkeydown = (event) => {
+    if (event.key !== "Enter") return;
+    event.preventDefault();
+    showRow(row);
+  };
+}

@@ -1,0 +1,123 @@
+"""What changed, and which run a row is from."""
+
+import json
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+
+from runner.report.frame import read_jobs
+from runner.report.page.runs import gather_runs
+from tests.report.browsing import FORMAT_1, Table, plots, steady, unfold
+
+
+def dated(job, day):
+    created = {"format": 1, "created": f"2026-01-{day:02}T10:00:00+0000"}
+    (job / "environment.json").write_text(json.dumps(created))
+    return job
+
+
+def test_the_worst_change_comes_first(report, saved_job):
+    factors = {"1": 1, "2": 0.8, "3": 1.08, "4": 1.5, "5": 1, "6": 1}
+    old = saved_job("before", *({"size": size} | steady(1e-5) for size in factors))
+    new = [{"size": size} | steady(1.0001e-5 * factor) for size, factor in factors.items()]
+    new = saved_job("after", *new[:4], new[4] | {"status": "wrong"})
+    body = report(old, new)
+    assert [
+        (line["size"], line["verdict"], line["change"]) for line in Table(body, "Changes").lines
+    ] == [
+        ("5", "broken", "–"),
+        ("4", "slower", "+50.0%"),
+        ("3", "slower", "+8.0%"),
+        ("2", "faster", "-20.0%"),
+        ("1", "same", "+0.0%"),
+    ]
+    answer = body.locator(".card").first.text_content()
+    assert "From before to after: 1 broken, 2 slower, 1 faster, 1 same." in answer
+    assert "base 5 is now wrong" in answer
+    assert "Only in OLD: w fp8 6 base" in unfold(body, "Rows on one side only").text_content()
+
+
+def test_each_row_of_a_one_sided_sweep_leads_to_itself(report, saved_job, tmp_path):
+    for seed in (0, 1):
+        saved_job(f"new/{seed}", steady(2e-5 * (1 + seed)), job=seed, swept={"seed": seed})
+    (tmp_path / "new/sweep.json").write_text('{"format": 1, "jobs": 2}')
+    changes = Table(report(saved_job("old", steady(1e-5)), tmp_path / "new"), "Changes")
+    assert [(line["seed"], line["new"]) for line in changes.lines] == [
+        ("1", "40.0 µs"),
+        ("0", "20.0 µs"),
+    ]
+    assert changes.open(0).locator(".command code").text_content().endswith("reproduce new/1")
+
+
+def test_many_runs_get_the_steps_of_history(report, saved_job, command, tmp_path):
+    for day, (label, time_s) in enumerate({"c": 1e-5, "b": 1.08e-5, "a": 1.081e-5}.items(), 1):
+        dated(saved_job(f"runs/{label}", steady(time_s), label=f"v{day}"), day)
+    body = report(tmp_path / "runs")
+    steps = json.loads(command("history", tmp_path / "runs", "--format", "json").out)
+    lines = Table(body, "Changes").lines
+    assert [(line["old run"], line["run"]) for line in lines] == [("v1", "v2"), ("v2", "v3")]
+    assert [line["verdict"] for line in lines] == [step["step"] for step in steps[1:]]
+    assert lines[0]["verdict"] == "slower"
+    (plot,) = plots(body.locator("#changes"))
+    assert plot["layout"]["xaxis"]["ticktext"] == ["v1", "v2", "v3"]
+
+
+def test_a_step_between_two_methods_says_so(report, saved_job, tmp_path):
+    dated(saved_job("runs/a", steady(1e-5) | {"regime": "burst"}), 1)
+    dated(saved_job("runs/b", steady(2e-5) | {"regime": "sustained"}), 2)
+    assert "burst → sustained" in report(tmp_path / "runs").locator(".card").first.text_content()
+
+
+def test_a_copy_counts_once_and_a_row_leads_to_its_command(report, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for folder in ("first", "second"):
+        shutil.copytree(next(FORMAT_1.glob("*fp8_gemm*")), tmp_path / folder)
+    body = report("first", "second")
+    assert "second is a copy of the run first" in body.locator("header").text_content()
+    assert body.locator("#changes").count() == 0
+    table = Table(body, "fp8_gemm")
+    assert table.column("run") == ["first"] * 4
+    assert len(plots(body.locator("#fastest"))[0]["data"][0]["x"]) == 2
+    table.node.locator(".tabulator-row").first.press("Enter")
+    words = shlex.split(body.locator("dialog .command code").text_content())
+    assert words == ["python", "-m", "runner", "reproduce", "first/0"]
+
+
+def runs_in(*paths):
+    return gather_runs(
+        [(Path(path), list(read_jobs([Path(path)], print))) for path in paths], print
+    )
+
+
+def test_of_two_copies_the_finished_one_is_shown(saved_job):
+    early, whole = saved_job("early", {}), saved_job("whole", {}, {"size": "1"})
+    assert [run.name for run in runs_in(early, whole)] == ["whole"]
+
+
+@pytest.mark.parametrize(
+    ("folders", "labels", "names"),
+    [
+        (["old/{}", "new/{}"], ["", ""], ["old", "new"]),
+        (["old/{}", "new/{}"], ["main", "fix"], ["main", "fix"]),
+        (["old/{}", "new/{}"], ["main", "main"], ["main old", "main new"]),
+        (["outputs/{}", "outputs/mine"], ["", ""], ["w", "mine"]),
+        (["outputs/{}", "outputs/{}"], ["", ""], ["w 01-01 10:00", "w 01-02 10:00"]),
+        (["a/x/run", "b/x/run"], ["", ""], ["run 01-01 10:00", "run 01-02 10:00"]),
+    ],
+)
+def test_runs_are_named_by_label_or_folder(
+    saved_job, tmp_path, monkeypatch, folders, labels, names
+):
+    monkeypatch.chdir(tmp_path)
+    for day, (folder, label) in enumerate(zip(folders, labels, strict=True), start=1):
+        dated(saved_job(folder.format(f"2026-01-0{day}_10-00-00_w_abc123"), {}, label=label), day)
+    assert [run.name for run in runs_in(".")] == names
+
+
+def test_a_run_from_a_notebook_offers_no_command(saved_job):
+    job = saved_job("job", {})
+    assert runs_in(job)[0].command().endswith("reproduce job")
+    (job / "config.yaml").write_text("workload:\n  _target_: runner.bench\n")
+    assert runs_in(job)[0].command() == ""

@@ -1,0 +1,61 @@
+"""Where the time goes."""
+
+import json
+from statistics import fmean
+
+import pytest
+
+from runner.report.page.breakdown import kind_of
+from tests.report.browsing import CPU, Table
+
+
+def test_stages_are_shares_of_a_call_and_leave_out_the_set_up(report):
+    (results,) = CPU.glob("diffusion/*/results.jsonl")
+    row = json.loads(results.read_text().splitlines()[1])
+    lines = [line for line in Table(report(results), "Stages").lines if line["impl"] == row["impl"]]
+    assert {line["stage"]: line["in a call"] for line in lines} == {
+        "step": "3",
+        "denoise": "1",
+        "vae": "1",
+    }
+    assert lines[1]["share"] == f"{fmean(row['stages_s']['denoise']) / fmean(row['samples_s']):.0%}"
+
+
+def test_kernels_are_whole_searchable_and_reached_from_their_row(report, saved_job):
+    long_name = "void elementwise_kernel<" + "at::native::Nested<float>, " * 40 + "the_end>"
+    rows = [{"size": str(n), "kernels": {f"gemm_{n}": 1}} for n in range(100)]
+    times = {"kernel_times_s": {long_name: 2e-6, "gemm_last": 6e-6}}
+    rows.insert(0, {"size": "999", "kernels": {long_name: 3, "gemm_last": 1}} | times)
+    body = report(saved_job("job", *rows))
+    assert Table(body, "Kinds of kernel").column("kinds") == ["matmul 75%, elementwise 25%"]
+    kernels = Table(body, "Kernels")
+    kernels.filter("kernel", "gemm_99", leaves="1 of 102")
+    assert kernels.column("size") == ["99"]
+    own = Table(Table(body, "w").open(0), "Kernels")
+    assert [(line["kernel"], line["launches"], line["share"]) for line in own.lines] == [
+        ("gemm_last", "1", "75%"),
+        (long_name, "3", "25%"),
+    ]
+    cell = own.node.locator(".tabulator-cell", has_text="the_end")
+    assert cell.evaluate("(cell) => cell.scrollHeight <= cell.clientHeight")
+
+
+@pytest.mark.parametrize(
+    ("kernel", "kind"),
+    [
+        ("nvjet_sm90_qqtst_48x64_128x15_4x2_h_bz_algo2_TNN", "matmul"),
+        ("aten::_scaled_mm", "matmul"),
+        ("aten::linear", "matmul"),
+        ("aten::upsample_bilinear2d", "other"),
+        ("cudnn_generated_fort_native_sdpa_sm90_flash_fprop_wgmma_f16", "attention"),
+        ("sm90_xmma_fprop_implicit_gemm_bf16bf16_bf16f32", "convolution"),
+        ("triton_poi_fused__scaled_mm_attention_3", "elementwise"),
+        ("void at::native::vectorized_layer_norm_kernel<float>", "reduction"),
+        ("nvfp4_pack", "quantize"),
+        ("fp4_gemm", "matmul"),
+        ("Memcpy DtoD (Device -> Device)", "copy"),
+        ("my_kernel", "other"),
+    ],
+)
+def test_kinds_of_kernel(kernel, kind):
+    assert kind_of(kernel) == kind
