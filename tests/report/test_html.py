@@ -12,6 +12,7 @@ from tests.report.browsing import (
     CPU,
     FIXTURES,
     FORMAT_1,
+    H100,
     Table,
     drawn,
     plots,
@@ -23,6 +24,7 @@ from tests.report.browsing import (
 EVERYTHING = (FORMAT_1, *sorted(FIXTURES.glob("report/*/*")))
 
 
+@pytest.mark.filterwarnings("ignore:.*is unfinished")
 def test_every_saved_row_shows_its_time(report):
     body, frame = report(*EVERYTHING), runner.load(*EVERYTHING)
     assert body.locator("#fastest h3").count() == frame["workload"].nunique()
@@ -39,18 +41,25 @@ def test_every_saved_row_shows_its_time(report):
             assert set(Table(body, "Kernels").column("impl")) <= set(rows["impl"])
 
 
+def in_sight(node):
+    """Without scrolling sideways."""
+    box = node.bounding_box()
+    return box["x"] + box["width"] <= node.page.viewport_size["width"]
+
+
 @pytest.mark.parametrize("width", [1280, 700, 390])
 def test_the_answers_are_in_sight_at_any_width(report, width):
-    body = report(*EVERYTHING, width=width)
+    body = report(H100 / "before", H100 / "after", H100 / "nvfp4_pack", CPU / "layers", width=width)
+    for name, title in (("Changes", "change"), ("Limits", "of limit"), ("Kernels", "time")):
+        assert in_sight(Table(body, name).node.get_by_text(title, exact=True)), name
     for workload in body.locator("#fastest h3").all_text_contents():
-        heading = Table(body, workload).node.get_by_text("time", exact=True).bounding_box()
-        assert heading["x"] + heading["width"] <= width, workload
+        assert in_sight(Table(body, workload).node.get_by_text("time", exact=True)), workload
     for plot in plots(body.locator("#limit")):
         low, high = plot["layout"]["xaxis"]["range"]
         assert high - low < 8
-    box = drawn(unfold(body, "Spread of the samples")).locator(".scale").first.bounding_box()
-    assert box["width"] > 150
-    assert box["x"] + box["width"] <= width
+    box = drawn(unfold(body, "Spread of the samples")).locator(".scale").first
+    assert in_sight(box)
+    assert box.bounding_box()["width"] > 150
     assert body.evaluate("() => document.documentElement.scrollWidth") <= width
     menu = body.locator("nav")
     for link in menu.locator("a").all():

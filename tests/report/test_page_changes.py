@@ -7,15 +7,32 @@ from pathlib import Path
 
 import pytest
 
+import runner
 from runner.report.frame import read_jobs
 from runner.report.page.runs import gather_runs
-from tests.report.browsing import FORMAT_1, Table, plots, steady, unfold
+from tests.report.browsing import FORMAT_1, H100, Table, plots, steady, unfold
 
 
 def dated(job, day):
     created = {"format": 1, "created": f"2026-01-{day:02}T10:00:00+0000"}
     (job / "environment.json").write_text(json.dumps(created))
     return job
+
+
+def test_a_real_slow_down_is_marked_as_compare_marks_it(report):
+    runs = H100 / "before", H100 / "after"
+    body, pairs = report(*runs), runner.compare(*runs)
+    lines = Table(body, "Changes").lines
+    assert {(line["size"], line["impl"]): line["verdict"] for line in lines} == (
+        pairs.set_index(["size", "impl"])["verdict"].to_dict()
+    )
+    assert (lines[0]["impl"], lines[0]["verdict"]) == ("mine", "slower")
+    assert lines[0]["change"] == f"{pairs['ratio'].max() - 1:+.1%}"
+    assert "mine 4096x4096x4096 takes 12" in body.locator(".card .bad").text_content()
+    assert "kernel.py was" in unfold(body, "What else differs").text_content()
+    sizes = {p["title"]: p["layout"]["yaxis"]["ticktext"] for p in plots(body.locator("#fastest"))}
+    assert (sizes["before"][1], sizes["after"][1]) == ("1024x1024x1024", "2048x2048x2048")
+    assert "(run after)" in body.locator("#fastest .answer").text_content()
 
 
 def test_the_worst_change_comes_first(report, saved_job):
@@ -31,7 +48,7 @@ def test_the_worst_change_comes_first(report, saved_job):
         ("4", "slower", "+50.0%"),
         ("3", "slower", "+8.0%"),
         ("2", "faster", "-20.0%"),
-        ("1", "same", "+0.0%"),
+        ("1", "same", "0.0%"),
     ]
     answer = body.locator(".card").first.text_content()
     assert "From before to after: 1 broken, 2 slower, 1 faster, 1 same." in answer

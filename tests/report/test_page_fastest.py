@@ -4,7 +4,7 @@ import json
 
 import runner
 from runner.report import units
-from tests.report.browsing import CPU, FORMAT_1, Table, plots, press, steady, unfold
+from tests.report.browsing import CPU, FORMAT_1, H100, Table, plots, press, steady, unfold
 
 
 def test_tables_sort_by_value_and_filter_by_column(report, saved_job):
@@ -135,14 +135,13 @@ def test_two_samples_have_no_interval(report, command):
     assert "±" not in table.open(1).locator(".answer").text_content()
 
 
-def test_rivals_that_took_turns_share_one_recording(report, saved_job):
-    def power(*watts):
-        return {"telemetry": {"time_s": [0, 0.02], "power_w": list(watts)}}
-
-    shared = [{"impl": impl} | power(100, 200) for impl in ("base", "mine")]
-    own = [{"size": "1024"} | power(300, 400), {"size": "1024", "impl": "mine"} | power(500, 600)]
-    fold = unfold(report(saved_job("job", *shared, *own)), "Clock and power")
-    assert [(plot["legend"], [trace["y"] for trace in plot["data"]]) for plot in plots(fold)] == [
-        (["base, mine in turn"], [[100, 200]]),
-        (["base", "mine"], [[300, 400], [500, 600]]),
-    ]
+def test_rivals_that_took_turns_share_one_recording(report):
+    fold = unfold(report(H100 / "before", H100 / "sustained"), "Clock and power")
+    fold.get_by_text("Show more plots").click()
+    power = {plot["title"]: plot for plot in plots(fold)}
+    assert power["Power: 4096x4096x4096 · burst · before"]["legend"] == ["cublas, mine in turn"]
+    sustained = power["Power: 4096x4096x4096 · sustained · sustained"]
+    assert sustained["legend"] == ["cublas", "mine"]
+    (results,) = H100.glob("sustained/*/results.jsonl")
+    recorded = [json.loads(row)["telemetry"]["power_w"] for row in results.read_text().splitlines()]
+    assert [trace["y"] for trace in sustained["data"]] == recorded

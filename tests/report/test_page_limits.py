@@ -9,7 +9,7 @@ import runner
 from runner.config.schema import PRECISIONS
 from runner.measurement import ceilings
 from runner.report.page import cards
-from tests.report.browsing import FORMAT_1, Table, plots
+from tests.report.browsing import FORMAT_1, H100, Table, plots
 
 H100_SXM = {"capability": "9.0", "sm_count": 132, "top_clock_mhz": 1980, "l2_bytes": 50 * 2**20}
 
@@ -45,10 +45,23 @@ def test_a_burst_has_a_limit_without_a_peak_run_or_bytes(report):
     assert plot["layout"]["shapes"][0]["y0"] == pytest.approx(2141, abs=1)
 
 
+def test_no_real_row_is_over_its_limit(report):
+    body = report(H100)
+    lines = Table(body, "Limits").lines
+    assert all(0 < float(line["of limit"].removesuffix("%")) < 100 for line in lines)
+    bounds = {(line["workload"], line["size"]): line["bound by"] for line in lines}
+    assert bounds["fp8_gemm", "4096x4096x4096"] == "compute"
+    assert bounds["fp8_gemm", "16x4096x4096"] == bounds["nvfp4_pack", "4096x4096"] == "memory"
+    drawn = sum(len(each["y"]) for plot in plots(body.locator("#limit")) for each in plot["data"])
+    assert drawn == len(lines) == 26
+
+
 def test_each_row_gets_the_limit_that_applies_to_it(report, on_card):
     rows = {
         "computes": {"flops": 10.705e9, "bytes": 1e6},
         "half_rate": {"flops": 2.676e9, "bytes": 1e6, "precision": "bf16"},
+        "finer": {"flops": 8.029e9, "metrics": {"computes_in": "bf16"}},
+        "mixes": {"flops": 2.141e9, "metrics": {"computes_in": "int8+fp8"}},
         "streams": {"flops": 1e9, "bytes": 26.8e6},
         "copies": {"bytes": 13.4e6},
         "cached": {"bytes": 40e6, "cache": "warm"},
@@ -61,6 +74,8 @@ def test_each_row_gets_the_limit_that_applies_to_it(report, on_card):
     assert {impl: (line["of limit"], line["bound by"]) for impl, line in lines.items()} == {
         "computes": ("50%", "compute"),
         "half_rate": ("25%", "compute"),
+        "finer": ("75%", "compute"),
+        "mixes": ("10%", "compute"),
         "streams": ("80%", "memory"),
         "copies": ("40%", "memory"),
         "skips": ("200%", "compute"),
@@ -84,7 +99,7 @@ def test_an_unknown_card_is_held_only_to_what_was_measured(report, on_card):
     assert [line["of limit"] for line in lines] == ["80%", "–", "–"]
     assert (lines[0]["limit"], lines[0]["basis"]) == ("1250 GB/s", "of a large copy")
     burst = plots(body.locator("#limit"))[0]
-    assert burst["legend"] == ["burst", "100 TFLOPS, the best sustained here. A burst can pass it."]
+    assert burst["legend"] == ["burst", "100 TFLOPS, sustained here, which a burst can pass"]
 
 
 def test_the_page_and_the_runner_agree_on_every_cards_rates():

@@ -6,7 +6,7 @@ from statistics import fmean
 import pytest
 
 from runner.report.page.breakdown import kind_of
-from tests.report.browsing import CPU, Table
+from tests.report.browsing import CPU, Table, press
 
 
 def test_stages_are_shares_of_a_call_and_leave_out_the_set_up(report):
@@ -29,15 +29,25 @@ def test_kernels_are_whole_searchable_and_reached_from_their_row(report, saved_j
     body = report(saved_job("job", *rows))
     assert Table(body, "Kinds of kernel").column("kinds") == ["matmul 75%, elementwise 25%"]
     kernels = Table(body, "Kernels")
-    kernels.filter("kernel", "gemm_99", leaves="1 of 102")
-    assert kernels.column("size") == ["99"]
+    kernels.filter("kernel", "gemm_99, the_end", leaves="2 of 102")
+    assert kernels.column("size") == ["999", "99"]
     own = Table(Table(body, "w").open(0), "Kernels")
-    assert [(line["kernel"], line["launches"], line["share"]) for line in own.lines] == [
-        ("gemm_last", "1", "75%"),
-        (long_name, "3", "25%"),
-    ]
-    cell = own.node.locator(".tabulator-cell", has_text="the_end")
-    assert cell.evaluate("(cell) => cell.scrollHeight <= cell.clientHeight")
+    assert own.column("launches") == ["1", "3"]
+    assert own.column("share") == ["75%", "25%"]
+    press(own.node, "Show whole name")
+    for part in (
+        own.node.get_by_text(long_name),
+        own.node.locator(".tabulator-cell", has_text=long_name),
+    ):
+        assert part.evaluate("(node) => node.scrollHeight <= node.clientHeight")
+
+
+def test_counters_are_shown_with_their_kernel(report, saved_job):
+    counters = {"counted_kernel": "tiled", "tensor_pct": 81.2, "dram_pct": 9.5, "registers": 168.0}
+    body = report(saved_job("job", {"metrics": counters | {"spill_bytes": 2048.0}}, {"impl": "b"}))
+    (line,) = Table(body, "Counters").lines
+    shown = [line[name] for name in ("kernel", "tensor cores", "memory", "registers", "spills")]
+    assert shown == ["tiled", "81%", "9.5%", "168", "2.00 KiB"]
 
 
 @pytest.mark.parametrize(

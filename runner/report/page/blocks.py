@@ -53,7 +53,7 @@ class Heading(Struct):
     title: str
     #: A `bar` shows its value in percent, and a `stack` the shares of the table's `parts`. A `box`
     #: has five places from 0 to 1: the whiskers' ends, the box's, and its middle.
-    kind: Literal["text", "impl", "number", "prose", "code", "bar", "stack", "box"]
+    kind: Literal["text", "run", "impl", "number", "prose", "code", "bar", "stack", "box"]
     #: Where room is short, the keys share one column, so that the leads stay in sight.
     role: Literal["key", "lead", ""]
 

@@ -96,13 +96,13 @@ def _answer(rows: Sequence[Entry]) -> Iterator[str]:
     """About the longest call, where there is the most to gain."""
     known = [row for row in rows if _kernel_times(row) or any(_stages_of(row))]
     for row in sorted(known, key=lambda row: -row["median_s"])[:1]:
-        text = f"The longest call is {row.name}, at {units.seconds(row['median_s'])}."
+        text = f"The longest call is {row.name}{row.in_run}, at {units.seconds(row['median_s'])}."
         if stage := max(_stages_of(row), key=lambda part: part.share or 0, default=None):
             text += f" Its stage {stage.name} takes {stage.share:.0%}."
         if _kernel_times(row):
             top = Counter(_shares_by_kind(row)).most_common(3)
             kinds = ", ".join(f"{share:.0%} {kind}" for kind, share in top if share >= 0.005)
-            text += f" Its kernels' time is {kinds}."
+            text += f" Profiled kernels: {kinds}."
         yield text
 
 

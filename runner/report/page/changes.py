@@ -53,11 +53,11 @@ class Change(NamedTuple):
     found: Judgement
 
     @property
-    def severity(self) -> tuple[int, float]:
+    def severity(self) -> tuple[int, bool, float]:
         ratio = 1.0 if math.isnan(self.found.ratio) else self.found.ratio
         # Of the gains, the largest is the one to read first.
         order = ratio if self.found.verdict == Verdict.FASTER else -ratio
-        return list(_TONES).index(str(self.found.verdict)), order
+        return list(_TONES).index(str(self.found.verdict)), bool(self.other_method), order
 
     @property
     def other_method(self) -> str:
@@ -178,12 +178,13 @@ def _timeline(rows: Sequence[Entry]) -> Plot:
         for place, row in enumerate(rows)
         if row.is_ok
     ]
-    last = rows[-1].raw
+    last = rows[-1]
+    setting = last.describe(name for name in last.conditions if not differing(rows, [name]))
     return Plot(
-        " ".join(filter(None, [last.workload, last.precision, rows[-1].place, rows[-1].params])),
+        " ".join(filter(None, [last.raw.workload, last.place, last.params, setting])),
         Axis(labels=[row.run.name for row in rows]),
         Axis("time", "s"),
-        [Series(last.impl, last.impl, points, joined=True)],
+        [Series(last.raw.impl, last.raw.impl, points, joined=True)],
         rows=[row.number for row in rows],
     )
 
@@ -218,8 +219,9 @@ def _table(changes: Sequence[Change], named: bool) -> Table:
     def ratio(change: Change) -> Cell | str:
         if math.isnan(change.found.ratio):
             return units.BLANK
-        share = change.found.ratio - 1
-        return Cell(f"{share:+.1%}", round(100 * share, 4), verdict(change).tone)
+        percent = 100 * (change.found.ratio - 1)
+        text = f"{percent:+.1f}%" if round(percent, 1) else "0.0%"
+        return Cell(text, round(percent, 4), verdict(change).tone)
 
     def interval(change: Change) -> Cell | str:
         low, middle, high = change.found.low, change.found.ratio, change.found.high

@@ -34,6 +34,8 @@ class Entry:
     job: StoredJob
     #: The columns, besides size and case, in which the rows of its workload differ.
     conditions: list[str] = field(default_factory=list)
+    #: For a sentence about the row, if its workload has several runs.
+    in_run: str = ""
 
     def __getitem__(self, column: str) -> Any:
         return self.record.get(column)
@@ -50,6 +52,12 @@ class Entry:
     @property
     def is_ok(self) -> bool:
         return self["status"] == "ok"
+
+    @property
+    def computes_in(self) -> str:
+        """A rival may work in another precision than its job's, and say so in this column."""
+        own = self["computes_in"]
+        return own if isinstance(own, str) else self.raw.precision
 
     @property
     def volume(self) -> float:
@@ -94,8 +102,9 @@ def entries_of(frame: pd.DataFrame, runs: Sequence[Run]) -> list[Entry]:
     candidates = dict.fromkeys(["device_name", "precision", *swept_keys(frame), "mode", "regime"])
     for members in grouped(entries, lambda entry: entry.raw.workload).values():
         conditions = differing(members, candidates)
+        several = len({entry.run for entry in members}) > 1
         for entry in members:
-            entry.conditions = conditions
+            entry.conditions, entry.in_run = conditions, f" (run {entry.run.name})" * several
     return entries
 
 

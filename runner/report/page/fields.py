@@ -91,7 +91,7 @@ def keys(entries: Sequence[Entry], without: Sequence[str] = ()) -> list[Field]:
         title = "device" if name == "device_name" else name
         return key(title, lambda entry: units.label(entry[name]))
 
-    fields = [key("run", lambda entry: entry.run.name)]
+    fields = [key("run", lambda entry: entry.run.name, "run")]
     if differing(entries, ["workload"]):
         fields.append(key("workload", lambda entry: entry.raw.workload))
         fields.append(key("setting", lambda entry: entry.setting))

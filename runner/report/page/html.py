@@ -9,7 +9,6 @@ from pathlib import Path
 
 import jinja2
 import msgspec
-from plotly.offline import get_plotlyjs
 
 from runner.report.frame import frame_of, read_jobs
 from runner.report.page.breakdown import breakdown_section
@@ -65,7 +64,7 @@ def render_report(paths: Sequence[Path], warn: Warn) -> str:
     environment = jinja2.Environment(autoescape=True, trim_blocks=True)
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     return environment.from_string(_read("static/page.html.jinja")).render(
-        page=msgspec.to_builtins(page), read=_read, plotly=get_plotlyjs()
+        page=msgspec.to_builtins(page), read=_read
     )
 
 

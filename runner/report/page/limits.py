@@ -75,12 +75,13 @@ def _compute(row: Entry, hardware: dict[str, Any]) -> Roof | None:
     major, _, minor = str(hardware.get("capability")).partition(".")
     if not (major.isdecimal() and minor.isdecimal() and "NVIDIA" in row.raw.device_name.upper()):
         return None
-    per_clock = operations_per_clock(
-        (int(major), int(minor)), row.raw.device_name, row["precision"]
-    )
+    capability, card = (int(major), int(minor)), row.raw.device_name
+    # A mix, as in int8+fp8, can't pass the faster of its precisions.
+    parts = row.computes_in.split("+")
+    per_clock = max(operations_per_clock(capability, card, part) or 0 for part in parts)
     own = _positive(row["clock_mhz"]) if row["regime"] == "sustained" else 0
     clock = own or _positive(hardware.get("top_clock_mhz"))
-    rate = (per_clock or 0) * _positive(hardware.get("sm_count")) * clock * 1e6
+    rate = per_clock * _positive(hardware.get("sm_count")) * clock * 1e6
     basis = f"at {'its own' if own else 'the top'} clock, {units.cell('clock_mhz', clock)}"
     return Roof(rate, basis) if rate else None
 

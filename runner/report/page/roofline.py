@@ -52,7 +52,7 @@ def _answers(rows: Sequence[Entry], limits: Mapping[Entry, Limit]) -> Iterator[T
         limit = limits[row]
         share = f"{limit.share:.0%} of the {limit.bound} limit"
         note = f", {limit.note}" if (limit.share or 0) > 1 else ""
-        yield Text(f"Up to {share} ({row.name}){note}.", "answer", subject=workload)
+        yield Text(f"Up to {share}, by {row.name}{row.in_run}{note}.", "answer", subject=workload)
     if not known:
         reasons = listed(limits[row].note for row in rows if row.figure("rate"))
         yield Text(f"No row has a known limit: {reasons}.", "answer", "quiet")
@@ -94,14 +94,14 @@ def _plots(rows: Sequence[Entry], limits: Mapping[Entry, Limit]) -> tuple[list[P
     """Rows share a plot only if they share their roofs. Also returns those that have no place."""
 
     def card(row: Entry) -> tuple[str, str]:
-        return row.raw.device_name, row.raw.precision
+        return row.raw.device_name, row.computes_in
 
     def roofs(row: Entry) -> tuple[object, ...]:
-        timed = (row["precision"], row["regime"]) if row.figure("flops") else ()
+        timed = (row.computes_in, row["regime"]) if row.figure("flops") else ()
         limit = limits[row]
         return row.raw.workload, row.raw.device_name, limit.compute, limit.memory, timed
 
-    computing = [row for row in rows if row.figure("flops") and not row["emulated"]]
+    computing = [row for row in rows if row["flops"] > 0 and not row["emulated"]]
     kept_up = grouped((row for row in computing if row["regime"] == "sustained"), card)
     sustained = {
         row: max(r["rate"] for r in kept_up[card(row)]) for row in computing if card(row) in kept_up
@@ -148,8 +148,8 @@ def _plot(
         guides[1].x, guides[1].y = [left, ridge], [top * left / ridge, top]
         x, y = Axis("operations per byte", log=True), Axis(unit, log=True)
     if sustained and not (compute and first["regime"] == "sustained"):
-        name = f"{_rate(sustained, unit).text}, the best sustained here. A burst can pass it."
+        name = f"{_rate(sustained, unit).text}, sustained here, which a burst can pass"
         guides.append(Guide(name, [sustained], dotted=True))
-    setting = [first["precision"], first["regime"]] if work == "flops" else []
+    setting = [first.computes_in, first["regime"]] if work == "flops" else []
     title = " · ".join(filter(None, [first.raw.workload, *setting, first.raw.device_name]))
     return Plot(title, x, y, series, guides)

@@ -58,7 +58,10 @@ def shown_path(path: Path, given: Path) -> Path:
 
 
 def gather_runs(found: Sequence[tuple[Path, Sequence[StoredJob]]], note: Warn) -> list[Run]:
-    """`found` has each of the command's paths, with its jobs. The oldest run comes first."""
+    """`found` has each of the command's paths, with its jobs.
+
+    The oldest run comes first, except that of two paths the first is taken for the older.
+    """
     origins = {job.path: origin_of(job.path) for _, jobs in found for job in jobs}
     originals = _originals([job for _, jobs in found for job in jobs], origins)
     runs: dict[Path, Run] = {}
@@ -73,7 +76,9 @@ def gather_runs(found: Sequence[tuple[Path, Sequence[StoredJob]]], note: Warn) -
             else:
                 shown = shown_path(job.run, given)
                 runs[job.run] = Run([job], shown, side, origins[job.path], _config_text(job.path))
-    ordered = sorted(runs.values(), key=lambda run: run.origin.order)
+    ordered = sorted(
+        runs.values(), key=lambda run: (run.side * (len(found) == 2), run.origin.order)
+    )
     _name(ordered)
     for copy, run in copies.items():
         note(f"{copy} is a copy of the run {runs[run].name}, so its rows are shown once.")

@@ -20,7 +20,9 @@ Reading = tuple[float, str, tuple[float, ...]]
 
 
 def scaling_plots(best: Sequence[Entry]) -> Iterator[Block]:
-    rows = [row for row in best if row.is_ok]
+    by_run = list(grouped((row for row in best if row.is_ok), lambda row: row.run).values())
+    # Only the first few plots are shown at once, so of many runs the newest come first.
+    rows = [row for own in (by_run[::-1] if by_run[2:] else by_run) for row in own]
     rivals = [row for row in rows if row.figure("speedup") and not is_baseline(row)]
     rated = grouped((row for row in rows if row.figure("rate")), lambda row: row["unit"])
     views = {

@@ -58,7 +58,7 @@ def answer(best: Sequence[Entry]) -> str:
     contests = _contests(best)
     if not contests:
         return _without_rivals([row for row in best if row.is_ok])
-    run = max((contest[0].run for contest in contests), key=lambda run: run.origin.order)
+    run = contests[-1][0].run
     contests = [contest for contest in contests if contest[0].run is run]
     standings, cases = _standings(contests), count(len(contests), "case")
     leader, ties = standings[0], len(contests) - sum(each.wins for each in standings)
@@ -69,14 +69,16 @@ def answer(best: Sequence[Entry]) -> str:
         )
     if not leader.wins:
         text = f"Too close to call in {cases}"
-    if any(row.run is not run for row in best):
-        text += f" (run {run.name})"
+    text += contests[0][0].in_run
     if rival := next((each for each in standings if each.gains), None):
         worst, baseline = rival.gains[0], split_name(rival.gains[0].raw.baseline)[0]
         text += f". {rival.first.raw.impl} is {rival.geomean:.2f}× as fast as {baseline}"
         if rival.gains[1:]:
             where = f"{worst.place} {worst.setting}".strip()
             text += f" in the geomean, and {worst['speedup']:.2f}× at worst, at {where}"
+    failed = [row for row in best if row.run is run and row["status"] not in ("ok", "skipped")]
+    if failed:
+        text += f". {count(len(failed), 'row')} of {listed(row.raw.impl for row in failed)} failed"
     few = not all(has_interval(row) for contest in contests for row in contest)
     return f"{text}.{' Some rows have too few samples for an interval.' * few}"
 
@@ -89,6 +91,7 @@ def _without_rivals(rows: Sequence[Entry]) -> str:
     tops = [max(group, key=lambda row: row["rate"]) for group in by_unit.values()]
     rates = [
         f"{units.significant(top['rate'])} {top['unit']} at {top.place} {top.setting}".strip()
+        + top.in_run
         for top in tops
     ]
     return f"{text} Best: {'; '.join(rates)}." if rates else text

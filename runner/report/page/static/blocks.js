@@ -1,28 +1,46 @@
 // Draws each kind of block that blocks.py defines.
 
-const TEXT_TAGS = {heading: "h3", subheading: "h4", answer: "p.answer", note: "p.note", code: "pre"};
+const TEXT_TAGS = {
+  heading: "h3",
+  subheading: "h4",
+  answer: "p.answer",
+  note: "p.note",
+  code: "pre",
+};
 
 function commandLine(command) {
   const text = el("code", {}, command);
   const copy = el("button", {}, "Copy");
   copy.onclick = async () => {
     getSelection().selectAllChildren(text); // Enough for Ctrl-C, where the clipboard is closed to us.
-    const copied = await navigator.clipboard?.writeText(command).then(() => true, () => false);
+    const copied = await navigator.clipboard?.writeText(command).then(
+      () => true,
+      () => false,
+    );
     if (copied) copy.textContent = "Copied";
   };
   return el("div.command", {}, text, copy);
 }
 
 const BLOCKS = {
-  text: ({text, style, tone, subject}) => style === "command"
-    ? commandLine(text)
-    : el(`${TEXT_TAGS[style]}.${tone}`, {}, subject && el("b", {}, `${subject}: `), text),
+  text: ({text, style, tone, subject}) =>
+    style === "command"
+      ? commandLine(text)
+      : el(`${TEXT_TAGS[style]}.${tone}`, {}, subject && el("b", {}, `${subject}: `), text),
 
   facts: ({pairs}) =>
-    el("dl", {}, pairs.map(([name, value]) => el("div", {}, el("dt", {}, name), el("dd", {}, value)))),
+    el(
+      "dl",
+      {},
+      pairs.map(([name, value]) => el("div", {}, el("dt", {}, name), el("dd", {}, value))),
+    ),
 
   fold({title, hint, blocks}) {
-    const fold = el("details", {}, el("summary", {}, title, hint && el("span.note", {}, ` ${hint}`)));
+    const fold = el(
+      "details",
+      {},
+      el("summary", {}, title, hint && el("span.note", {}, ` ${hint}`)),
+    );
     fold.addEventListener("toggle", () => fold.append(...drawBlocks(blocks)), {once: true});
     return fold;
   },
@@ -35,7 +53,9 @@ const BLOCKS = {
     };
     const fitsButtons = names.length <= 12 && names.every((name) => name.length <= 20);
     if (!fitsButtons) show(0);
-    return el("div.choice", {}, (fitsButtons ? switcher : select)(label, names, show), body);
+    const control = (fitsButtons ? switcher : select)(label, names, show);
+    control.hidden = fitsButtons && names.length === 1;
+    return el("div", {}, control, body);
   },
 
   table: tableBlock,

@@ -10,8 +10,11 @@ function* allBlocks(blocks) {
 /** The row's own lines of a table, without the columns that only say which row it is. */
 function ownTable(table, number) {
   const lines = table.lines.filter(([row]) => row === number);
-  const kept = [...table.headings.keys()].filter((index) =>
-    table.headings[index].role !== "key" && lines.some(([, cells]) => !isBlank(cellOf(cells[index]))));
+  const kept = [...table.headings.keys()].filter(
+    (index) =>
+      table.headings[index].role !== "key" &&
+      lines.some(([, cells]) => !isBlank(cellOf(cells[index]))),
+  );
   if (!kept.length) return [];
   const own = {
     ...table,
@@ -23,14 +26,27 @@ function ownTable(table, number) {
 
 function samplesPlot({samples, stride, impl}, number) {
   const text = (seconds) => {
-    const [unit, scale] = [["s", 1], ["ms", 1e-3], ["µs", 1e-6]].find(([, least]) => seconds >= least) ?? ["ns", 1e-9];
+    const [unit, scale] = [
+      ["s", 1],
+      ["ms", 1e-3],
+      ["µs", 1e-6],
+    ].find(([, least]) => seconds >= least) ?? ["ns", 1e-9];
     return `${Number((seconds / scale).toPrecision(4))} ${unit}`;
   };
   const axis = (title, unit) => ({title, unit, log: false, labels: [], span: []});
-  const points = samples.map((seconds, index) => [index * stride + 1, seconds, number, text(seconds), []]);
+  const points = samples.map((seconds, index) => [
+    index * stride + 1,
+    seconds,
+    number,
+    text(seconds),
+    [],
+  ]);
   return {
     title: `Samples in the order taken${stride > 1 ? `, one in ${stride}` : ""}`,
-    x: axis("sample", ""), y: axis("time", "s"), form: "points", guides: [],
+    x: axis("sample", ""),
+    y: axis("time", "s"),
+    form: "points",
+    guides: [],
     series: [{name: impl, impl, points}],
   };
 }
@@ -39,13 +55,17 @@ function showRow(number) {
   const {rows, columns, commands} = PAGE.details;
   const row = rows[number];
   const blocks = [...allBlocks(PAGE.sections.flatMap((section) => section.blocks))];
-  const plots = blocks.flatMap((block) => block.plots ?? []).filter((plot) => plot.rows.includes(number));
-  const pairs = columns.map((name, index) => [name, row.values[index]]).filter(([, value]) => value);
+  const plots = blocks
+    .flatMap((block) => block.plots ?? [])
+    .filter((plot) => plot.rows.includes(number));
+  const pairs = columns
+    .map((name, index) => [name, row.values[index]])
+    .filter(([, value]) => value);
   const command = commands[row.command];
   openDialog(
     "details",
     row.name,
-    el("p.answer", {}, markOf(row.impl), row.outcome),
+    el("p.answer", {}, row.outcome),
     row.notes.map((note) => el("p.note.unsure", {}, note)),
     el("h4", {}, `From the run ${row.run}`),
     command ? commandLine(command) : el("p.note", {}, "A run of runner.bench can't be reproduced."),

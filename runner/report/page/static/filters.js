@@ -1,11 +1,25 @@
 // What a reader may type under a column's heading.
 
-const SCALES = new Map(Object.entries({
-  ns: 1e-9, us: 1e-6, µs: 1e-6, μs: 1e-6, ms: 1e-3, kib: 2 ** 10, mib: 2 ** 20, gib: 2 ** 30,
-  uj: 1e-6, µj: 1e-6, mj: 1e-3,
-}));
+const SCALES = new Map(
+  Object.entries({
+    ns: 1e-9,
+    us: 1e-6,
+    µs: 1e-6,
+    μs: 1e-6,
+    ms: 1e-3,
+    kib: 2 ** 10,
+    mib: 2 ** 20,
+    gib: 2 ** 30,
+    uj: 1e-6,
+    µj: 1e-6,
+    mj: 1e-3,
+  }),
+);
 const COMPARISONS = {
-  "<": (a, b) => a < b, "<=": (a, b) => a <= b, ">": (a, b) => a > b, ">=": (a, b) => a >= b,
+  "<": (a, b) => a < b,
+  "<=": (a, b) => a <= b,
+  ">": (a, b) => a > b,
+  ">=": (a, b) => a >= b,
 };
 
 /** A test of a cell. Words must all match, and commas part alternatives. */
@@ -29,7 +43,10 @@ function parseWord(word) {
   }
   if (word[0] === "=") return (cell) => cell.text.toLowerCase().split(" ").includes(word.slice(1));
   // A number matches only as a whole, so that 512 doesn't find 5120.
-  const [before, after] = [/^\d/.test(word) ? "(?<![\\d.])" : "", /\d$/.test(word) ? "(?!\\d)" : ""];
+  const [before, after] = [
+    /^\d/.test(word) ? "(?<![\\d.])" : "",
+    /\d$/.test(word) ? "(?!\\d)" : "",
+  ];
   const pattern = new RegExp(before + word.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&") + after, "i");
   return (cell) => pattern.test(cell.text);
 }

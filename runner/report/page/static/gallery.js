@@ -4,17 +4,28 @@ const imageOf = ({url, caption}) => el("img", {src: url, alt: caption});
 const warningOf = (text) => text && el("div.unsure", {}, text);
 
 function galleryBlock({pictures}) {
-  return el("div.gallery", {}, pictures.map((picture, index) => {
-    const enlarge = el("button", {onclick: () => showPictures(pictures, index), title: "Enlarge and compare"}, imageOf(picture));
-    const details = el("button.link", {onclick: () => showRow(picture.row)}, picture.caption);
-    return el("figure", {}, enlarge, el("figcaption", {}, details, warningOf(picture.warning)));
-  }));
+  return el(
+    "div.gallery",
+    {},
+    pictures.map((picture, index) => {
+      const enlarge = el(
+        "button",
+        {onclick: () => showPictures(pictures, index), title: "Enlarge and compare"},
+        imageOf(picture),
+      );
+      const details = el("button.link", {onclick: () => showRow(picture.row)}, picture.caption);
+      return el("figure", {}, enlarge, el("figcaption", {}, details, warningOf(picture.warning)));
+    }),
+  );
 }
 
 function showPictures(pictures, first) {
   const chosen = [first, (first + 1) % pictures.length];
   const [stage, captions] = [el("div.stage"), el("div")];
-  const wipe = el("input", {type: "range", ariaLabel: "Where the first image gives way to the second"});
+  const wipe = el("input", {
+    type: "range",
+    ariaLabel: "Where the first image gives way to the second",
+  });
   wipe.oninput = () => stage.style.setProperty("--wipe", `${wipe.value}%`);
   const views = pictures.length > 1 ? ["Alone", "Wipe", "Side by side", "Difference"] : ["Alone"];
   let view;
@@ -24,22 +35,39 @@ function showPictures(pictures, first) {
     stage.dataset.view = view;
     stage.replaceChildren(...shown.map(imageOf));
     const warnings = [...new Set(shown.map((picture) => picture.warning))].map(warningOf);
-    const hint = view === "Difference" && el("div", {}, "Black is equal. Differences are shown 8 times as bright.");
+    const hint =
+      view === "Difference" &&
+      el("div", {}, "Black is equal. Differences are shown 8 times as bright.");
     captions.replaceChildren(el("div.note", {}, warnings, hint));
     wipe.hidden = view !== "Wipe";
     menus[1].hidden = view === "Alone";
   }
 
   const menus = ["Image", "Against"].map((label, side) =>
-    select(label, pictures.map((picture) => picture.caption), (index) => {
-      chosen[side] = index;
-      show();
-    }, chosen[side]));
+    select(
+      label,
+      pictures.map((picture) => picture.caption),
+      (index) => {
+        chosen[side] = index;
+        show();
+      },
+      chosen[side],
+    ),
+  );
   const choose = switcher("View", views, (index) => {
     view = views[index];
     show();
   });
-  const zoom = switcher("Size", ["Fit", "Zoom in"], (index) => stage.classList.toggle("zoomed", index === 1));
+  const zoom = switcher("Size", ["Fit", "Zoom in"], (index) =>
+    stage.classList.toggle("zoomed", index === 1),
+  );
   choose.hidden = views.length === 1;
-  openDialog("viewer", "Images", el("div.controls", {}, menus, choose, zoom), captions, wipe, el("div.frame", {}, stage));
+  openDialog(
+    "viewer",
+    "Images",
+    el("div.controls", {}, menus, choose, zoom),
+    captions,
+    wipe,
+    el("div.frame", {}, stage),
+  );
 }

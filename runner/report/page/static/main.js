@@ -11,10 +11,12 @@ function fewFirst(blocks, count, noun) {
 
 function drawSection({anchor, title, blocks}) {
   const content = drawBlocks(blocks);
-  const jumps = content.filter((node) => node.tagName === "H3").map((heading, index) => {
-    heading.id = `${anchor}-${index + 1}`;
-    return el("a", {href: `#${heading.id}`}, heading.textContent);
-  });
+  const jumps = content
+    .filter((node) => node.tagName === "H3")
+    .map((heading, index) => {
+      heading.id = `${anchor}-${index + 1}`;
+      return el("a", {href: `#${heading.id}`}, heading.textContent);
+    });
   const menu = jumps.length > 1 && el("div.jumps", {}, jumps);
   return el("section", {id: anchor}, el("h2", {}, title), menu, content);
 }
@@ -22,17 +24,43 @@ function drawSection({anchor, title, blocks}) {
 function drawPage({title, about, warnings, sections}) {
   const link = (section, text) => el("a", {href: `#${section.anchor}`}, text);
   const notes = warnings.map((text) => ({type: "text", text, style: "note", tone: "unsure"}));
-  const cards = sections.filter((section) => section.answers.length).map((section) =>
-    el("div.card", {}, link(section, section.title), el("div", {}, fewFirst(section.answers, ANSWERS_AT_FIRST, "answers"))));
-  const help = "Times are medians, with 95% intervals. Click a row or a point for its details and its command.";
+  const cards = sections
+    .filter((section) => section.answers.length)
+    .map((section) =>
+      el(
+        "div.card",
+        {},
+        link(section, section.title),
+        el("div", {}, fewFirst(section.answers, ANSWERS_AT_FIRST, "answers")),
+      ),
+    );
+  const help =
+    "Times are medians, with 95% intervals. Click a row or a point for its details and its command.";
   document.title = title;
   document.body.append(
-    el("nav", {}, el("div", {}, sections.map((section) => link(section, section.short)))),
-    el("main", {},
-      el("header", {}, el("h1", {}, title), el("p.note", {}, about), fewFirst(notes, WARNINGS_AT_FIRST, "warnings")),
+    el(
+      "nav",
+      {},
+      el(
+        "div",
+        {},
+        sections.map((section) => link(section, section.short)),
+      ),
+    ),
+    el(
+      "main",
+      {},
+      el(
+        "header",
+        {},
+        el("h1", {}, title),
+        el("p.note", {}, about),
+        fewFirst(notes, WARNINGS_AT_FIRST, "warnings"),
+      ),
       el("div.cards", {}, cards),
       el("p.note", {}, help),
-      sections.map(drawSection)),
+      sections.map(drawSection),
+    ),
   );
   addEventListener("beforeprint", () => [...waiting.keys()].forEach(drawNow));
 }

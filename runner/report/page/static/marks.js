@@ -3,20 +3,34 @@
 // No red or green, which stand for losses and wins. The counts have no common factor, so the
 // pairs of a colour and a marker repeat only after 56 implementations.
 const COLOURS = [
-  "#0072b2", "#e08a00", "#8e44ad", "#00a3a3", "#d6589f", "#7a4b1f", "#1b2a49", "#8a9a00",
+  "#0072b2",
+  "#e08a00",
+  "#8e44ad",
+  "#00a3a3",
+  "#d6589f",
+  "#7a4b1f",
+  "#1b2a49",
+  "#8a9a00",
 ];
 const MARKERS = {
   circle: "M1 6a5 5 0 1 0 10 0a5 5 0 1 0-10 0",
   square: "M1.5 1.5h9v9h-9z",
   diamond: "M6 0l6 6-6 6-6-6z",
-  "triangle-up": "M6 1l6 10h-12z",
   cross: "M4 0h4v4h4v4h-4v4h-4v-4h-4v-4h4z",
-  "triangle-down": "M6 11l6-10h-12z",
+  "triangle-right": "M11 6l-10 6v-12z",
+  star: "M6 0l1.6 4.2h4.4l-3.5 2.9 1.3 4.4-3.8-2.6-3.8 2.6 1.3-4.4-3.5-2.9h4.4z",
   x: "M3 0l3 3 3-3 3 3-3 3 3 3-3 3-3-3-3 3-3-3 3-3-3-3z",
 };
 /** For the parts of a stacked bar. They are paler, so as not to be taken for implementations. */
 const PART_COLOURS = [
-  "#80b1d3", "#fdb462", "#bc80bd", "#8dd3c7", "#b3de69", "#fccde5", "#ffed6f", "#c8ccd0",
+  "#80b1d3",
+  "#fdb462",
+  "#bc80bd",
+  "#8dd3c7",
+  "#b3de69",
+  "#fccde5",
+  "#ffed6f",
+  "#c8ccd0",
 ];
 const IMPLS = numberImpls(PAGE.rivals);
 

@@ -7,29 +7,44 @@ const GRID = "#e8eaed";
 /** Plotly reads its labels as HTML. */
 const escaped = (text) => text.replace(/[&<>]/g, (sign) => `&#${sign.charCodeAt(0)};`);
 
-function labelLines(label) {
-  const pieces = new RegExp(`.{1,${LONGEST_LABEL}}(?: |$)|.{1,${LONGEST_LABEL}}`, "gu");
-  const lines = label.match(pieces) ?? [""];
+/** Breaks after a space or the x of a size, where there is one. */
+function labelLines(label, longest) {
+  const lines = label.match(
+    new RegExp(`.{1,${longest}}$|.{1,${longest}}[ x]|.{1,${longest}}`, "gu"),
+  ) ?? [""];
   return lines.length > 3 ? [...lines.slice(0, 2), `…${lines.at(-1)}`] : lines;
 }
 
-function placesAxis({title, labels}, {downwards, most}) {
-  const every = downwards ? 1 : Math.ceil(labels.length / most);
-  const places = [...labels.keys()].filter((place) => place % every === 0);
+/** Along the bottom, labels are wrapped and thinned, since slanted ones would eat the plot. */
+function placesAxis({title, labels}, downwards, width) {
+  const wrapped = labels.map((label) =>
+    labelLines(label, downwards ? LONGEST_LABEL : LONGEST_LABEL / 2),
+  );
+  const widest = wrapped.flat().reduce((length, line) => Math.max(length, line.length), 0);
+  const every = downwards
+    ? 1
+    : Math.ceil((labels.length * (7 * widest + 10)) / Math.max(width - 70, 100));
+  const places = [...labels.keys()].filter(
+    (place) => place % every === Math.floor((every - 1) / 2),
+  );
   const range = [-0.5, labels.length - 0.5];
   return {
     title: {text: escaped(title), font: {size: 12}, standoff: 6},
     tickvals: places,
-    ticktext: places.map((place) => labelLines(labels[place]).map(escaped).join("<br>")),
+    ticktext: places.map((place) => wrapped[place].map(escaped).join("<br>")),
+    tickangle: 0,
+    ticklabeloverflow: "allow",
     range: downwards ? range.reverse() : range,
-    showgrid: false,
+    showgrid: !downwards,
     fixedrange: downwards,
   };
 }
 
 /** The range is always given, as Plotly's own runs away on a narrow logarithmic axis. */
 function scaleAxis({title, unit, log, span}, values, spare = 0) {
-  const all = [...values, ...span].map((value) => (log ? Math.log10(value) : value)).filter(Number.isFinite);
+  const all = [...values, ...span]
+    .map((value) => (log ? Math.log10(value) : value))
+    .filter(Number.isFinite);
   const [low, high] = [all.reduce((a, b) => Math.min(a, b)), all.reduce((a, b) => Math.max(a, b))];
   const extent = Math.max(high - low, log ? 0.3 : Math.abs(high) / 20) || 1;
   const bottom = !log && low >= 0 ? Math.max(low - extent / 12, 0) : low - extent / 12;
@@ -45,8 +60,11 @@ function scaleAxis({title, unit, log, span}, values, spare = 0) {
   };
 }
 
-function traceOf({impl, points, joined}, plot, offset) {
+function traceOf({impl, points, joined}, order, plot) {
   const downwards = plot.form === "ranking";
+  const offset = downwards ? (order + 0.85) / (plot.series.length + 0.3) - 0.5 : 0;
+  // Rivals often have one value, and a smaller marker leaves the one below it in sight.
+  const size = joined ? 7 : downwards || plot.series.length === 1 ? 9 : Math.max(12 - 3 * order, 7);
   const drawn = points.flatMap((point, index) => {
     const skips = joined && plot.x.labels.length && index && point[0] - points[index - 1][0] > 1;
     return skips ? [null, point] : [point];
@@ -58,27 +76,38 @@ function traceOf({impl, points, joined}, plot, offset) {
   const bars = {
     array: each(([, y, , , ends]) => (ends.length ? ends[1] - y : null)),
     arrayminus: each(([, y, , , ends]) => (ends.length ? y - ends[0] : null)),
-    visible: few, color, thickness: 1, width: 0,
+    visible: few,
+    color,
+    thickness: 1,
+    width: 0,
   };
   return {
     ...(downwards ? {x: values, y: places, error_x: bars} : {x: places, y: values, error_y: bars}),
-    mode: downwards ? "markers+text" : !joined ? "markers" : plot.form === "trace" && !few ? "lines" : "lines+markers",
+    mode: downwards
+      ? "markers+text"
+      : !joined
+        ? "markers"
+        : plot.form === "trace" && !few
+          ? "lines"
+          : "lines+markers",
     text: each(([, , , text]) => ` ${escaped(text.replace(/ (±.*|TFLOPS|TOPS|GB\/s)$/, ""))}`),
     textposition: "top right",
     textfont: {size: 11, color: "#3d444d"},
-    marker: {color, symbol, size: few ? 9 : 4},
+    marker: {color, symbol, size: few ? size : 4},
     line: {color, width: 1.5},
     customdata: drawn,
     hoverinfo: "none",
-    cliponaxis: !downwards,
+    cliponaxis: false,
   };
 }
 
 function shapesOf(plot, valueAxis) {
   const downwards = plot.form === "ranking";
   const across = (from, to) =>
-    downwards ? {x0: from, x1: to, yref: "paper", y0: 0, y1: 1} : {y0: from, y1: to, xref: "paper", x0: 0, x1: 1};
-  const line = {type: "line", line: {color: "#59636e", width: 1.5}, layer: "below"};
+    downwards
+      ? {x0: from, x1: to, yref: "paper", y0: 0, y1: 1}
+      : {y0: from, y1: to, xref: "paper", x0: 0, x1: 1};
+  const line = {type: "line", line: {color: "#59636e", width: 1.5}, layer: "above"};
   const band = (fillcolor) => ({type: "rect", fillcolor, line: {width: 0}, layer: "below"});
   const shapes = plot.guides.flatMap(({x, y, dotted}) => {
     const guide = {...line, line: {...line.line, dash: dotted ? "dot" : "solid"}};
@@ -86,28 +115,44 @@ function shapesOf(plot, valueAxis) {
     return x.slice(1).map((x1, at) => ({...guide, x0: x[at], y0: y[at], x1, y1: y[at + 1]}));
   });
   const bottom = plot.y.log ? 10 ** valueAxis.range[0] : valueAxis.range[0];
-  if (plot.loss_below) shapes.unshift({...band("rgba(207,34,46,.07)"), ...across(bottom, plot.loss_below)});
+  if (plot.loss_below)
+    shapes.unshift({...band("rgba(207,34,46,.07)"), ...across(bottom, plot.loss_below)});
   for (let place = 0.5; downwards && place < plot.x.labels.length - 1; place++) {
-    shapes.push({...line, line: {color: GRID, width: 1}, xref: "paper", x0: 0, x1: 1, y0: place, y1: place});
+    shapes.push({
+      ...line,
+      layer: "below",
+      line: {color: GRID, width: 1},
+      xref: "paper",
+      x0: 0,
+      x1: 1,
+      y0: place,
+      y1: place,
+    });
   }
   return shapes;
 }
 
 function heightOf({form, x, series}) {
   if (form !== "ranking") return x.labels.length ? 270 : 230;
-  const lines = Math.max(...x.labels.map((label) => labelLines(label).length));
+  const lines = Math.max(...x.labels.map((label) => labelLines(label, LONGEST_LABEL).length));
   return 56 + x.labels.length * Math.max(12 + 20 * series.length, 6 + 15 * lines);
 }
 
 async function drawPlot(canvas, plot, tip) {
   const downwards = plot.form === "ranking";
   const points = plot.series.flatMap((series) => series.points);
-  const along = (index, key) => [...points.map((point) => point[index]), ...plot.guides.flatMap((guide) => guide[key])];
+  const along = (index, key) => [
+    ...points.map((point) => point[index]),
+    ...plot.guides.flatMap((guide) => guide[key]),
+  ];
   const common = {gridcolor: GRID, zeroline: false, automargin: true};
-  const most = canvas.clientWidth / 45;
-  const places = {...common, ...(plot.x.labels.length ? placesAxis(plot.x, {downwards, most}) : scaleAxis(plot.x, along(0, "x")))};
+  const places = {
+    ...common,
+    ...(plot.x.labels.length
+      ? placesAxis(plot.x, downwards, canvas.clientWidth)
+      : scaleAxis(plot.x, along(0, "x"))),
+  };
   const values = {...common, ...scaleAxis(plot.y, along(1, "y"), downwards ? 0.3 : 0)};
-  const offset = (index) => (downwards ? (index + 0.85) / (plot.series.length + 0.3) - 0.5 : 0);
   const layout = {
     xaxis: downwards ? values : places,
     yaxis: downwards ? places : values,
@@ -120,11 +165,18 @@ async function drawPlot(canvas, plot, tip) {
     // On a touch screen, a drag must scroll the page.
     dragmode: matchMedia("(pointer: fine)").matches && "zoom",
   };
-  const traces = plot.series.map((series, index) => traceOf(series, plot, offset(index)));
-  await Plotly.newPlot(canvas, traces, layout, {displayModeBar: false, doubleClick: "reset", showTips: false});
+  const traces = plot.series.map((series, order) => traceOf(series, order, plot));
+  await Plotly.newPlot(canvas, traces, layout, {
+    displayModeBar: false,
+    doubleClick: "reset",
+    showTips: false,
+  });
   canvas.on("plotly_hover", ({points: [point], event}) => showTip(tip, plot, point, event));
   canvas.on("plotly_unhover", () => (tip.hidden = true));
-  canvas.on("plotly_click", ({points: [point]}) => canvas.closest("dialog") || showRow(point.customdata[2]));
+  canvas.on(
+    "plotly_click",
+    ({points: [point]}) => canvas.closest("dialog") || showRow(point.customdata[2]),
+  );
   onNewWidth(canvas, () => canvas.data && Plotly.relayout(canvas, {width: canvas.clientWidth}));
 }
 
@@ -142,10 +194,19 @@ function plotFigure(plot) {
   const canvas = styled("div.plot", {height: `${heightOf(plot)}px`});
   const legend = [
     ...plot.series.map(({name, impl}) => el("span", {}, markOf(impl), name)),
-    ...plot.guides.map(({name, dotted}) => el("span", {}, el(dotted ? "i.rule.dotted" : "i.rule"), name)),
+    ...plot.guides.map(({name, dotted}) =>
+      el("span", {}, el(dotted ? "i.rule.dotted" : "i.rule"), name),
+    ),
   ];
   whenSeen(canvas, () => drawPlot(canvas, plot, tip));
-  return el("figure", {}, el("figcaption", {}, plot.title), el("div.legend", {}, legend), canvas, tip);
+  return el(
+    "figure",
+    {},
+    el("figcaption", {}, plot.title),
+    el("div.legend", {}, legend),
+    canvas,
+    tip,
+  );
 }
 
 function plotsBlock({plots}) {

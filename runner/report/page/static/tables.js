@@ -3,6 +3,7 @@
 const LINE_HEIGHT = 29;
 const HEAD_HEIGHT = 60;
 const TALLEST = 470;
+const LONGEST_NAME = 120;
 const PADDING = 18;
 const WRAPPING = ["prose", "code", "merged"];
 /** The least width of the kinds that take what room there is. */
@@ -24,27 +25,56 @@ function styled(name, style) {
   return node;
 }
 
+/** A C++ kernel's name can fill the screen, so most of it waits for a click. */
+function longName({text}, line) {
+  if (text.length <= LONGEST_NAME) return text;
+  const name = el("span.clamped", {}, text);
+  const toggle = el(
+    "button.link",
+    {onkeydown: (event) => event.stopPropagation()},
+    "Show whole name",
+  );
+  toggle.onclick = (event) => {
+    event.stopPropagation();
+    toggle.textContent = name.classList.toggle("clamped") ? "Show whole name" : "Show less";
+    line.normalizeHeight();
+  };
+  return [name, " ", toggle];
+}
+
 const CELLS = {
   impl: (cell) => [markOf(cell.text), cell.text],
-  merged: (cell) => cell.parts.map(([kind, part]) =>
-    el("span.part", {}, kind === "impl" && markOf(part.text), `${part.text} `)),
+  code: longName,
+  merged: (cell, line) =>
+    cell.parts.flatMap(([{kind}, part]) => [
+      el(`span.part.${kind}.${part.tone}`, {}, CELLS[kind]?.(part, line) ?? part.text),
+      " ",
+    ]),
   bar: (cell) => [styled("i.fill", {width: share(Math.min(cell.value / 100, 1))}), cell.text],
   stack: (cell) => [
-    el("span.parts", {}, cell.shape.map((part, index) =>
-      part && styled("i", {width: share(part), background: PART_COLOURS[index]}))),
+    el(
+      "span.parts",
+      {},
+      cell.shape.map(
+        (part, index) => part && styled("i", {width: share(part), background: PART_COLOURS[index]}),
+      ),
+    ),
     el("small", {}, cell.text),
   ],
   box: ({text, shape: [low, lower, middle, upper, high]}) => [
-    el("span.scale", {},
+    el(
+      "span.scale",
+      {},
       styled("i.whiskers", {left: share(low), width: share(high - low)}),
       styled("i.quartiles", {left: share(lower), width: share(upper - lower)}),
-      styled("i.middle", {left: share(middle)})),
+      styled("i.middle", {left: share(middle)}),
+    ),
     el("small", {}, text),
   ],
 };
 
-function drawCell(kind, cell) {
-  const content = CELLS[kind] && !isBlank(cell) ? CELLS[kind](cell) : cell.text;
+function drawCell(kind, cell, line) {
+  const content = CELLS[kind] && !isBlank(cell) ? CELLS[kind](cell, line) : cell.text;
   return el(`div.cell.${kind}.${cell.tone}`, {title: cell.text}, content);
 }
 
@@ -56,24 +86,34 @@ function neededWidth({title, kind, role, cells}) {
   const most = cells.reduce((length, cell) => Math.max(length, cell.text.length), 0);
   const longest = new Set(cells.map((cell) => cell.text).filter((text) => text.length >= most - 2));
   // Digits are all as wide as a zero in the table.
-  const widths = [...longest].slice(0, 50).map((text) => ruler.measureText(text.replace(/\d/g, 0)).width);
+  const widths = [...longest]
+    .slice(0, 50)
+    .map((text) => ruler.measureText(text.replace(/\d/g, 0)).width);
   const text = Math.max(0, ...widths) * 0.94 + (kind === "impl" ? 17 : 0);
   return Math.ceil(Math.min(Math.max(text, heading, kind === "bar" ? 60 : 46), 420)) + PADDING;
 }
 
-/** Where the leading values wouldn't be in sight, the keys give up their columns for a shared one. */
+function mergeColumns(columns) {
+  const cells = columns[0].cells.map((_, line) => {
+    const parts = columns
+      .map((column) => [column, column.cells[line]])
+      .filter(([, cell]) => !isBlank(cell));
+    return {...cellOf(parts.map(([, cell]) => cell.text).join(" ")), parts};
+  });
+  return {title: "row", kind: "merged", cells, width: STRETCHING.merged};
+}
+
+/** Where the leading values wouldn't be in sight, the names give up their columns for a shared one. */
 function fitColumns(columns, room) {
   const withRole = (role) => columns.filter((column) => column.role === role);
   const total = (some) => some.reduce((sum, column) => sum + column.width, 0);
   const [keys, leads] = [withRole("key"), withRole("lead")];
-  if (total(keys) + total(leads) <= room) return columns;
-  const cells = keys[0]?.cells.map((_, line) => {
-    const parts = keys.map((key) => [key.kind, key.cells[line]]).filter(([, cell]) => !isBlank(cell));
-    return {...cellOf(parts.map(([, cell]) => cell.text).join(" ")), parts};
-  });
-  const merged = cells ? [{title: "row", kind: "merged", cells, width: STRETCHING.merged}] : [];
-  // What fits is widened to fill the room, so that no column is cut by the edge.
-  const shown = [...merged, ...leads].map((column) => ({...column}));
+  if (total(keys) + total(leads) <= room || !keys.length) return columns;
+  const tight = STRETCHING.merged + total(leads) > room;
+  const names = leads.filter(({kind}) => tight && ["text", "code"].includes(kind));
+  const values = leads.filter((column) => !names.includes(column));
+  const shown = [mergeColumns([...keys, ...names]), ...values.map((column) => ({...column}))];
+  // What fits is widened to fill the room, so that no value is cut by the edge.
   const inSight = shown.filter((_, index) => total(shown.slice(0, index + 1)) <= room);
   const stretching = inSight.filter((column) => column.kind in STRETCHING);
   const spare = Math.floor((room - total(inSight)) / stretching.length);
@@ -100,7 +140,7 @@ function definitionOf({title, kind, width, cells}, index, filters) {
     ...(kind in STRETCHING ? {widthGrow: WRAPPING.includes(kind) ? 3 : 2} : {width}),
     cssClass: `${kind}-column`,
     variableHeight: WRAPPING.includes(kind),
-    formatter: (cell) => drawCell(kind, cell.getValue()),
+    formatter: (cell) => drawCell(kind, cell.getValue(), cell.getRow()),
     sorter: (a, b, rowA, rowB, column, direction) => compareCells(a, b, direction),
     headerSortTristate: true,
     ...(filters && {
@@ -118,7 +158,11 @@ function definitionOf({title, kind, width, cells}, index, filters) {
 function tableBlock({name, headings, lines, parts}, {opensRows = true} = {}) {
   const filters = lines.length > 3;
   const [grid, tally] = [el("div"), el("span", {role: "status"})];
-  const clear = el("button.link", {hidden: true, onclick: () => table.clearHeaderFilter()}, "Clear filters");
+  const clear = el(
+    "button.link",
+    {hidden: true, onclick: () => table.clearHeaderFilter()},
+    "Clear filters",
+  );
   const holder = el(`div.grid.${opensRows ? "opens" : ""}`, {}, grid);
   const tall = headings.some(({kind}) => ["stack", "box"].includes(kind)) ? 1.4 : 1;
   holder.style.minHeight = `${Math.min(HEAD_HEIGHT / (filters ? 1 : 2) + lines.length * LINE_HEIGHT * tall, TALLEST)}px`;
@@ -158,16 +202,27 @@ function tableBlock({name, headings, lines, parts}, {opensRows = true} = {}) {
     await build();
     holder.style.minHeight = "";
     // A new table would lose the reader's sorting and filters, so only a new layout gets one.
-    const layout = () => fitColumns(columns, holder.clientWidth - 18).map((column) => column.width).join();
+    const layout = () =>
+      fitColumns(columns, holder.clientWidth - 18)
+        .map((column) => column.width)
+        .join();
     let current = layout();
     onNewWidth(holder, () => current !== (current = layout()) && build());
   });
   const stacked = headings.findIndex(({kind}) => kind === "stack");
-  const legend = parts.map((part, index) =>
-    lines.some(([, cells]) => cellOf(cells[stacked] ?? "").shape[index]) &&
-    el("span", {}, styled("i.swatch", {background: PART_COLOURS[index]}), part));
+  const legend = parts.map(
+    (part, index) =>
+      lines.some(([, cells]) => cellOf(cells[stacked] ?? "").shape[index]) &&
+      el("span", {}, styled("i.swatch", {background: PART_COLOURS[index]}), part),
+  );
   const foot = filters && el("div.note.tally", {}, tally, clear);
-  return el("div.table", {role: "group", ariaLabel: name}, el("div.legend", {}, legend), holder, foot);
+  return el(
+    "div.table",
+    {role: "group", ariaLabel: name},
+    el("div.legend", {}, legend),
+    holder,
+    foot,
+  );
 }
 
 function makeOpener(node, row) {
