@@ -30,8 +30,8 @@ class Series:
     samples: list[float] = field(default_factory=list)
     #: Each sample less its launch jitter, where the timer sees the gaps.
     dejittered: list[float] = field(default_factory=list)
-    #: On a CPU, the time of some fixed work after each sample.
-    rulers: list[float] = field(default_factory=list)
+    #: On a CPU, each sample's own time, and those of the fixed work that followed it.
+    readings: list[tuple[float, ...]] = field(default_factory=list)
     #: What one sample is expected to cost, before any is taken.
     guess_s: float = 0.0
     #: The cost of the samples, with their evictions and rests.
@@ -169,7 +169,7 @@ class _StoppingRule:
             # The warm-up was too short, so these samples were part of it.
             warm = len(series.samples) // 2
             series.warmup_s += warm * self.cost_s()
-            del series.samples[:warm], series.dejittered[:warm], series.rulers[:warm]
+            del series.samples[:warm], series.dejittered[:warm], series.readings[:warm]
             series.stop, self.width = "", math.inf
             return
         low, high = median_interval(series.samples)

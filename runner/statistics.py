@@ -56,19 +56,21 @@ def t_quantile(freedom: int, share: float) -> float:
 
 
 def pooled_spread(*groups: Sequence[float]) -> tuple[float, list[int]]:
-    """The standard deviation within groups, and their sizes, without their odd members.
+    """The standard deviation within groups, and their sizes, without their odd members."""
+    kept = without_odd(*groups)
+    return _pooled(kept), [len(group) for group in kept]
 
-    A member is odd if it lies far outside what the others span. At most one in three is.
-    """
+
+def without_odd(*groups: Sequence[float]) -> list[list[float]]:
+    """A member is odd if it lies far outside what the others span. At most one in three is."""
     kept = [sorted(group, key=lambda value: abs(value - median(group))) for group in groups]
     cores = [group[: len(group) - len(group) // 3] for group in kept]
     # The cores are the tightest part of their groups, so this is well under the true spread.
     reach = _ODD * _pooled(cores)
-    kept = [
+    return [
         [*core, *(value for value in group[len(core) :] if abs(value - median(group)) <= reach)]
         for group, core in zip(kept, cores, strict=True)
     ]
-    return _pooled(kept), [len(group) for group in kept]
 
 
 def _pooled(groups: Sequence[Sequence[float]]) -> float:

@@ -180,7 +180,7 @@ class CaseRun:
         row.flags += measured.flags
         counts = {"input_sets": len(account.seeds), "verified_calls": account.verified}
         row.metrics = counts | row.metrics | measured.metrics
-        row.telemetry = measured.telemetry
+        row.telemetry, row.pace = measured.telemetry, measured.pace
         if trial.protocol is not None:
             row.metrics["warmup_s"] = row.metrics["first_call_s"]
         row.kernel_times_s = {name: median(each) for name, each in trial.kernel_times_s.items()}

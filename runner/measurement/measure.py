@@ -19,6 +19,7 @@ from runner.measurement.calls import BareCall
 from runner.measurement.device import gpu_uuid, is_nvidia
 from runner.measurement.noise import jitter_flags, sample_flags
 from runner.measurement.nvml import sensors_of
+from runner.measurement.pace import pace_of
 from runner.measurement.streams import stray_s
 from runner.measurement.supply import Supply
 from runner.measurement.telemetry import Telemetry
@@ -27,6 +28,7 @@ from runner.measurement.trees import total_bytes
 from runner.measurement.trial import Trial
 from runner.policies import Policy, Series, Sustained
 from runner.statistics import median_interval
+from runner.store.records import Pace
 from runner.workload import Metric
 
 #: Reading the CPU's clock twice costs about 1% of this.
@@ -58,6 +60,7 @@ class Measurement:
     median_s: float
     ci_low_s: float
     ci_high_s: float
+    pace: Pace | None = None
 
     def __repr__(self) -> str:
         head = (
@@ -111,8 +114,8 @@ def measure_trials(trials: Sequence[Trial], supply: Supply, method: Method) -> l
         }
         if device.type == "cuda":
             metrics["host_s"] = host_s
-        if series.rulers:
-            metrics["ruler_s"] = median(series.rulers)
+        if series.readings:
+            metrics["ruler_s"] = median(sum(rulers) for _, *rulers in series.readings)
         if watts := watched.mean_power_w():
             pace_s = max(fmean(series.samples), host_s if timer.name == "kernel" else 0)
             metrics["energy_j"] = watts * pace_s
@@ -135,6 +138,7 @@ def measure_trials(trials: Sequence[Trial], supply: Supply, method: Method) -> l
             median_s=median(series.samples),
             ci_low_s=low_s,
             ci_high_s=high_s,
+            pace=pace_of(series.readings),
         )
 
     return [measurement(trial) for trial in trials]

@@ -31,9 +31,9 @@ class Seal:
 
     def __init__(self) -> None:
         clocks = {
-            title: (module, "perf_counter")
+            title: (module, "perf_counter thread_time")
             for title, module in list(sys.modules.items())
-            if title.startswith("runner.") and hasattr(module, "perf_counter")
+            if title.startswith("runner.") and hasattr(module, "perf_counter thread_time")
         }
         self.originals = [
             (title, owner, vars(owner), name, vars(owner).get(name, _ABSENT))

@@ -205,6 +205,8 @@ def _times(repeats: Sequence[Row]) -> dict[str, Any]:
         times.update(zip(MEDIAN, _across_processes(medians), strict=True))
         times["process_medians"] = json.dumps(medians)
         times["process_minima"] = json.dumps([min(row.samples_s) for row in repeats])
+        if any(row.pace for row in repeats):
+            times["process_paces"] = json.dumps([row.pace for row in repeats], default=vars)
     return times | _dejittered(repeats)
 
 

@@ -6,17 +6,18 @@ import json
 import math
 from dataclasses import dataclass, field
 from enum import Enum
-from statistics import median
+from statistics import fmean, median
 from typing import Any
 
 from runner.jitter import DEJITTERED, jitter_margin_s
 from runner.report import units
 from runner.report.frame import MEDIAN, width_of
-from runner.statistics import pooled_spread, t_quantile
+from runner.report.paced import Paced, at_one_pace
+from runner.statistics import pooled_spread, t_quantile, without_odd
 
 #: How far two runs' times may differ by luck: of one process each, and of any number.
 NOISE_FLOOR = {"cuda": 0.02, "cpu": 0.5}
-_DRIFT_FLOOR = {"cuda": 0.0, "cpu": 0.04}
+_DRIFT_FLOOR = {"cuda": 0.0, "cpu": math.log1p(0.04)}
 #: Half of a false alarm in 100 is spent on each direction, and the threshold removes more.
 _CONFIDENCE = 0.995
 _MOST_REPEATS = 100
@@ -50,6 +51,21 @@ class Judgement:
     methods: set[str] = field(default_factory=set)
 
 
+@dataclass
+class _Estimate:
+    """Two times, and what is known of their ratio. Widths are logarithms."""
+
+    old_s: float
+    new_s: float
+    #: Half of the interval, and what the host's other work adds to it.
+    width: float
+    load: float
+    #: Between processes, and how many of them the side with fewer has.
+    spread: float
+    processes: int
+    methods: set[str] = field(default_factory=set)
+
+
 def judge(before: Any, after: Any, threshold: float) -> Judgement:
     """Both are rows of a summary."""
     are_ok = [row["status"] == "ok" for row in (before, after)]
@@ -57,64 +73,100 @@ def judge(before: Any, after: Any, threshold: float) -> Judgement:
         changed = Verdict.BROKEN if are_ok[0] else Verdict.FIXED
         verdict = changed if any(are_ok) else Verdict.UNMEASURED
         return Judgement(verdict, before["median_s"], after["median_s"])
-    sides, methods, processes = [before, after], set(), "process_medians"
-    dejittered = not any(units.is_blank(row.get(DEJITTERED[0])) for row in sides)
-    if dejittered:
-        if any(row[DEJITTERED[0]] < row["median_s"] for row in sides):
-            methods.add("Calls of several kernels are compared without their launch jitter.")
-        sides = [row | dict(zip(MEDIAN, map(row.get, DEJITTERED), strict=True)) for row in sides]
-        processes = "process_dejittered"
-    old_s, new_s = (row["median_s"] for row in sides)
-    change, kind = (
-        math.log(new_s / old_s),
-        "cpu" if "cpu" in (before["device"], after["device"]) else "cuda",
-    )
-    floor, drift = math.log1p(NOISE_FLOOR[kind]), math.log1p(_DRIFT_FLOOR[kind])
-    old, new = (_logs(row, processes) for row in sides)
-    load = _change_of_load(before, after, change)
-    if min(len(old), len(new)) > 1:
-        if kind == "cpu":  # Other work only adds time, so a real change moves the minima too.
-            low_old, low_new = (median(_logs(row, "process_minima")) for row in sides)
-            load = max(load, (change - (low_new - low_old)) * math.copysign(1, change))
-        spread, counts = pooled_spread(old, new)
-        width = math.hypot(_width(spread, *counts), drift)
-        # More processes must never hide what any two of them would show.
-        apart = max(min(new) - max(old), min(old) - max(new))
-        width = min(width, abs(change) - apart + floor) if apart > floor else width
-    else:
-        widths = [*map(width_of, sides), floor]
-        if kind == "cpu":  # A process that had to share its core shows it in its slower samples.
-            slower = after if change > 0 else before
-            load += math.log(slower["median_s"] / slower["min_s"])
-        methods.add(
-            f"Intervals include a noise floor of {NOISE_FLOOR[kind]:.0%}; "
-            "repeats=N measures the noise."
-        )
-        if not dejittered and any(map(_gaps_in_time, sides)):
-            widths += [jitter_margin_s(_gaps_in_time(row)) / row["median_s"] for row in sides]
-            methods.add("Where a run didn't record its launch jitter, they include that too.")
-        width = math.hypot(*widths)
-        spread = width / 8  # A guess, which repeats replace.
+    kind = "cpu" if "cpu" in (before["device"], after["device"]) else "cuda"
     limit = math.log1p(threshold)
+    found = _estimate(before, after, kind, limit)
+    ratio = found.new_s / found.old_s
+    change, width = math.log(ratio), found.width + found.load
     # A change must be past the threshold, and its interval must leave out 1.
-    needed = abs(change) if abs(change) > limit else limit
+    needed = max(abs(change), limit)
     verdict = (
         Verdict.SAME if abs(change) <= limit else Verdict.SLOWER if change > 0 else Verdict.FASTER
     )
-    why = _other_method(before, after, new_s / old_s, verdict)
+    why = _other_method(before, after, ratio, verdict)
+    if not why and found.width >= needed:
+        why = _repeats_to_settle(found.spread, _DRIFT_FLOOR[kind], needed, found.processes)
     if not why and width >= needed:
-        why = _repeats_to_settle(spread, drift, needed, min(len(old), len(new)))
-    width += load
-    if not why and width >= needed:
-        why = "the host was busier in the slower run: measure both again"
+        why = "the host was busier in one of the runs: measure both again"
     low, high = math.exp(change - width), math.exp(change + width)
     verdict = Verdict.UNCLEAR if why else verdict
-    return Judgement(verdict, old_s, new_s, new_s / old_s, low, high, why, methods)
+    return Judgement(verdict, found.old_s, found.new_s, ratio, low, high, why, found.methods)
 
 
-def _change_of_load(before: Any, after: Any, change: float) -> float:
+def _estimate(before: Any, after: Any, kind: str, limit: float) -> _Estimate:
+    if paced := at_one_pace(before, after):
+        return _from_paces(paced, limit)
+    sides, methods, column = [before, after], set(), "process_medians"
+    if _is_dejittered(sides):
+        if any(row[DEJITTERED[0]] < row["median_s"] for row in sides):
+            methods.add("Calls of several kernels are compared without their launch jitter.")
+        sides = [row | dict(zip(MEDIAN, map(row.get, DEJITTERED), strict=True)) for row in sides]
+        column = "process_dejittered"
+    old, new = (_logs(row, column) for row in sides)
+    has_repeats = min(len(old), len(new)) > 1
+    found = _with_repeats(sides, old, new, kind) if has_repeats else _without_repeats(sides, kind)
+    found.methods |= methods
+    return found
+
+
+def _is_dejittered(sides: list[Any]) -> bool:
+    return not any(units.is_blank(row.get(DEJITTERED[0])) for row in sides)
+
+
+def _from_paces(paced: Paced, limit: float) -> _Estimate:
+    old, new = map(fmean, without_odd(paced.old, paced.new))
+    width, spread = _between_processes(paced.old, paced.new, new - old, "cpu")
+    # The host may have made a change, or hidden one.
+    unseen = max(paced.slowed * (new - old >= -limit), paced.sped_up * (new - old <= limit))
+    load, processes = math.hypot(width, unseen) - width, min(len(paced.old), len(paced.new))
+    method = "CPU times are compared as if the host had kept one speed."
+    return _Estimate(math.exp(old), math.exp(new), width, load, spread, processes, {method})
+
+
+def _with_repeats(sides: list[Any], old: list[float], new: list[float], kind: str) -> _Estimate:
+    old_s, new_s = (row["median_s"] for row in sides)
+    change = math.log(new_s / old_s)
+    load = _change_of_load(sides, change)
+    if kind == "cpu":  # Other work only adds time, so a real change moves the minima too.
+        low_old, low_new = (median(_logs(row, "process_minima")) for row in sides)
+        load = max(load, (change - (low_new - low_old)) * math.copysign(1, change))
+    width, spread = _between_processes(old, new, change, kind)
+    return _Estimate(old_s, new_s, width, load, spread, min(len(old), len(new)))
+
+
+def _between_processes(
+    old: list[float], new: list[float], change: float, kind: str
+) -> tuple[float, float]:
+    """Half of the change's interval, and the spread that it comes from."""
+    spread, counts = pooled_spread(old, new)
+    width = math.hypot(_width(spread, *counts), _DRIFT_FLOOR[kind])
+    # More processes must never hide what any two of them would show.
+    apart, floor = max(min(new) - max(old), min(old) - max(new)), math.log1p(NOISE_FLOOR[kind])
+    return min(width, abs(change) - apart + floor) if apart > floor else width, spread
+
+
+def _without_repeats(sides: list[Any], kind: str) -> _Estimate:
+    old_s, new_s = (row["median_s"] for row in sides)
+    change = math.log(new_s / old_s)
+    load = _change_of_load(sides, change)
+    if kind == "cpu":  # A process that had to share its core shows it in its slower samples.
+        slower = sides[change > 0]
+        load += math.log(slower["median_s"] / slower["min_s"])
+    widths = [*map(width_of, sides), math.log1p(NOISE_FLOOR[kind])]
+    methods = {
+        f"Intervals include a noise floor of {NOISE_FLOOR[kind]:.0%}; repeats=N measures the noise."
+    }
+    if not _is_dejittered(sides) and any(map(_gaps_in_time, sides)):
+        widths += [jitter_margin_s(_gaps_in_time(row)) / row["median_s"] for row in sides]
+        methods.add("Where a run didn't record its launch jitter, they include that too.")
+    width = math.hypot(*widths)
+    spread = width / 8  # A guess, which repeats replace.
+    return _Estimate(old_s, new_s, width, load, spread, 1, methods)
+
+
+def _change_of_load(sides: list[Any], change: float) -> float:
     """How much of the change the CPU's ruler made too, although its work is fixed."""
-    old, new = (row.get("ruler_s") for row in (before, after))
+    old, new = (row.get("ruler_s") for row in sides)
     if not all(isinstance(seconds, float) and 0 < seconds < math.inf for seconds in (old, new)):
         return 0.0
     return max(0.0, math.log(new / old) * math.copysign(1, change))

@@ -57,6 +57,23 @@ class RowKey(NamedTuple):
         return f"{self.precision} {self.size} {self.case}"
 
 
+_Four = Meta(min_length=4, max_length=4)
+_Logs = Annotated[list[Annotated[float, Meta(ge=-100, le=100)]], _Four]
+_Sums = Annotated[list[Annotated[float, Meta(ge=-1e9, le=1e9)]], _Four]
+
+
+@dataclass
+class Pace:
+    """How a row's time on a CPU went with that of three rulers, which are pieces of fixed work."""
+
+    #: Names the rulers' version.
+    rulers: str
+    #: The mean logarithm of the call's own time in seconds, and then of each ruler's.
+    means: _Logs
+    #: The sums of the products of those four logarithms' deviations.
+    scatter: Annotated[list[_Sums], _Four]
+
+
 @dataclass
 class Row:
     """One line of results.jsonl: one implementation, on one case, in one process."""
@@ -102,6 +119,7 @@ class Row:
     stages_s: dict[str, list[float]] = field(default_factory=dict)
     #: Paths relative to the job's directory.
     artifacts: list[str] = field(default_factory=list)
+    pace: Pace | None = None
 
     @property
     def name(self) -> str:

@@ -6,27 +6,18 @@ import math
 from collections.abc import Sequence
 from time import perf_counter
 
-import numpy as np
-
+from runner.measurement import heap
 from runner.measurement.device import synchronize
+from runner.measurement.pace import Usage, read_rulers
 from runner.measurement.timers._base import LOOP_S, Timer
 from runner.measurement.trial import Trial, Turn
-
-_RULER_VALUES = np.linspace(1, 2, 4096, dtype=np.float32)
-
-
-def _ruler_s() -> float:
-    """The time of some fixed work, which shows how much a core's neighbours are slowing it."""
-    for _ in range(2):  # The first pass fills the cache.
-        start = perf_counter()
-        for _ in range(8):
-            np.exp(_RULER_VALUES)
-    return perf_counter() - start
 
 
 class WallTimer(Timer):
     needs_gpu = False
     hides_host = False
+    #: Whether the last call on a CPU ran into pages that weren't mapped.
+    lacks_room = True
 
     def loop_length(self, trial: Trial) -> int:
         # Only the first call of a loop would find the cache cold.
@@ -35,12 +26,24 @@ class WallTimer(Timer):
     def burst(self, turns: Sequence[Turn]) -> list[float]:
         def sample(turn: Turn) -> float:
             self.set_cache(turn, lead_in=turn.count > 1)
-            seconds = self.clock(turn)
-            if self.device.type == "cpu":
-                turn.trial.series.rulers.append(_ruler_s())
-            return seconds
+            return self.clock(turn)
 
-        return self.each_turn(turns, sample)
+        return self.each_turn(turns, self.sample_cpu if self.device.type == "cpu" else sample)
+
+    def sample_cpu(self, turn: Turn) -> float:
+        if self.lacks_room:
+            heap.make_room()
+        self.set_cache(turn, lead_in=turn.count > 1)
+        before = Usage.now()
+        start = perf_counter()
+        turn.run()
+        seconds = perf_counter() - start
+        after = Usage.now()
+        turn.finish()  # At once, or work that was left to a thread would have time to end.
+        own_s = after.own_s(before, seconds) / turn.count
+        turn.trial.series.readings.append((own_s, *read_rulers()))
+        self.lacks_room = after.page_faults > before.page_faults
+        return seconds / turn.count
 
     def sustain(self, turns: Sequence[Turn]) -> list[float]:
         samples = []
