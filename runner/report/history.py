@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 from itertools import chain
@@ -18,6 +19,9 @@ from runner.report.tables import key_columns
 from runner.report.verdict import Judgement, Verdict, judge
 from runner.store.read import StoredJob, Warn, read_environment
 from runner.store.snapshot import read_imports
+
+#: How a row was timed. Within a job, these differ only where a row fell back to another method.
+METHOD = ("timer", "cache", "regime")
 
 
 class Step(NamedTuple):
@@ -48,7 +52,10 @@ def timelines(
     for row in sorted(frame.to_dict("records"), key=lambda row: origins[row["folder"]].order):
         # A copy of a run has its time and its samples.
         same_run = origins[row["folder"]].created, tuple(row["raw"].samples_s) or row["run"]
-        series.setdefault(repr([row[key] for key in keys]), {}).setdefault(same_run, row)
+        # A job that fell back to another's timer or cache is not that job's successor.
+        asked = json.loads(row["swept"] or "{}")
+        identity = [asked.get(key, row[key]) if key in METHOD else row[key] for key in keys]
+        series.setdefault(repr(identity), {}).setdefault(same_run, row)
     for rows in series.values():
         steps, previous = [], None
         for row in rows.values():

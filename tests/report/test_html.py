@@ -68,6 +68,14 @@ def test_the_answers_are_in_sight_at_any_width(report, width):
         assert menu.bounding_box()["height"] <= heading["y"] < 900
 
 
+def test_a_table_follows_its_window(report):
+    table = Table(report(H100 / "fp8_gemm"), "fp8_gemm")
+    assert list(table.lines[0])[:4] == ["run", "size", "impl", "time"]
+    table.node.page.set_viewport_size({"width": 390, "height": 900})
+    table.node.locator(".cell.merged").first.wait_for()
+    assert table.lines[0]["row"] == "fp8_gemm 512x512x512 cublas"
+
+
 def test_ten_thousand_rows_open_sort_and_filter(report, saved_job):
     rows = (
         {"size": str(size), "impl": f"impl{n}", "baseline": "impl0"}

@@ -87,6 +87,15 @@ def test_a_step_between_two_methods_says_so(report, saved_job, tmp_path):
     assert "burst → sustained" in report(tmp_path / "runs").locator(".card").first.text_content()
 
 
+def test_a_job_that_fell_back_is_no_step_from_its_neighbour(report, saved_job, command, tmp_path):
+    for job, asked in enumerate(["cold", "warm"]):
+        row = {"cache": "warm"} | steady(1e-5 * (1 + job))
+        saved_job(f"run/{job}", row, job=job, swept={"cache": asked})
+    (tmp_path / "run/sweep.json").write_text('{"format": 1, "jobs": 2}')
+    assert "0 steps" in command("history", tmp_path / "run").out
+    assert Table(report(tmp_path / "run"), "w").column("asked cache") == ["cold", "warm"]
+
+
 def test_a_copy_counts_once_and_a_row_leads_to_its_command(report, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for folder in ("first", "second"):

@@ -13,7 +13,7 @@ import pandas as pd
 from runner.report import units
 from runner.report.compare import DEFAULT_THRESHOLD, IDENTITY, Comparison, compare
 from runner.report.differences import differences
-from runner.report.history import origin_of, timelines
+from runner.report.history import METHOD, origin_of, timelines
 from runner.report.page import fields
 from runner.report.page.blocks import (
     Axis,
@@ -29,7 +29,7 @@ from runner.report.page.blocks import (
     Text,
     Tone,
 )
-from runner.report.page.entries import METHOD, Entry, differing, grouped
+from runner.report.page.entries import Entry, differing, grouped
 from runner.report.page.fields import Field
 from runner.report.page.words import count, listed, without_folders
 from runner.report.verdict import Judgement, Verdict

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeVar
@@ -13,6 +13,7 @@ import pandas as pd
 
 from runner.report import units
 from runner.report.compare import swept_keys
+from runner.report.history import METHOD
 from runner.report.page.runs import Run
 from runner.report.totals import rank
 from runner.store.read import StoredJob
@@ -21,8 +22,6 @@ from runner.store.records import Row
 Item = TypeVar("Item")
 Key = TypeVar("Key", bound=Hashable)
 
-#: How a row was timed. Within a job, these differ only where a row fell back to another method.
-METHOD = ("timer", "cache", "regime")
 _SPEAK_FOR_THEMSELVES = ("precision", "device_name", "mode", "regime", "label")
 
 
@@ -101,11 +100,21 @@ def entries_of(frame: pd.DataFrame, runs: Sequence[Run]) -> list[Entry]:
     entries = [Entry(number, row, *homes[row["folder"]]) for number, row in rows]
     candidates = dict.fromkeys(["device_name", "precision", *swept_keys(frame), "mode", "regime"])
     for members in grouped(entries, lambda entry: entry.raw.workload).values():
-        conditions = differing(members, candidates)
+        conditions = differing(members, [*candidates, *_note_fallbacks(members)])
         several = len({entry.run for entry in members}) > 1
         for entry in members:
             entry.conditions, entry.in_run = conditions, f" (run {entry.run.name})" * several
     return entries
+
+
+def _note_fallbacks(entries: Sequence[Entry]) -> Iterator[str]:
+    """Adds a column for a swept method that a row didn't get, or two jobs would look alike."""
+    for name in METHOD:
+        asked = {entry: entry.job.plan.swept.get(name) for entry in entries}
+        if any(entry[name] and value not in (None, entry[name]) for entry, value in asked.items()):
+            for entry, value in asked.items():
+                entry.record[f"asked {name}"] = value
+            yield f"asked {name}"
 
 
 def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:

@@ -6,9 +6,10 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from runner.report import units
 from runner.report.frame import width_of
+from runner.report.history import METHOD
 from runner.report.page import fields
 from runner.report.page.blocks import Block, Cell, Section, Table, Text
-from runner.report.page.entries import METHOD, Entry, differing, grouped, leaders
+from runner.report.page.entries import Entry, differing, grouped, leaders
 from runner.report.page.fields import Field
 from runner.report.page.limits import Limit
 from runner.report.page.scaling import scaling_plots

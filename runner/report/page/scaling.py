@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 
 from runner.report import units
 from runner.report.frame import has_interval
+from runner.report.history import METHOD
 from runner.report.page.blocks import Axis, Block, Choice, Guide, Plot, Plots, Point, Series
-from runner.report.page.entries import METHOD, Entry, differing, grouped
+from runner.report.page.entries import Entry, differing, grouped
 from runner.report.page.words import listed
 from runner.report.tables import is_baseline, speedup_text
 from runner.store.tuning import split_name
