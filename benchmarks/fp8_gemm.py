@@ -1,4 +1,7 @@
-"""Our FP8 GEMM beside cuBLAS. Arguments pick sections: start, burst, accuracy, sustained."""
+"""Our FP8 GEMM beside cuBLAS, the best of cuBLASLt's heuristics, and DeepGEMM if it is installed.
+
+Arguments pick sections: burst, sustained, layers, accuracy, quantize, host, start.
+"""
 
 from __future__ import annotations
 
@@ -7,75 +10,135 @@ import subprocess
 import sys
 import tempfile
 import time
-from statistics import geometric_mean
+from collections.abc import Callable
+from functools import partial
+from statistics import geometric_mean, median
 
 import pandas as pd
 import torch
 
 import runner
+from benchmarks.fp8_shapes import random_shapes
+from benchmarks.timers import per_layer_us
 from benchmarks.verdicts import print_table, print_target, run_sections
-from runner.kernels.fp8.tuning import candidates
-from workloads.fp8_gemm.workload import reference
+from runner.kernels import fp8_gemm, quantize_fp8
+from runner.kernels.fp8.recipe import Recipe, Scaling
+from runner.kernels.fp8.tuning import ranked
+from workloads.fp8_gemm.operands import product, random_scales
+from workloads.fp8_gemm.rivals import ScaledMm, column_major
 
-MODES = {"fp8_fast": "fast", "fp8": "precise"}
-MAIN_TARGETS = {"fp8_fast": 1.05, "fp8": 1.0}
+RANDOM = ["x".join(map(str, shape)) for shape in random_shapes()]
+SIZES = f"sizes=[square,rect,llm,{','.join(RANDOM)}]"
+#: Scaling and precision, and the least geomean gain over each rival.
+KINDS = {
+    "tensor, fast": ("tensor", "fp8_fast", {"cublas": 1.10, "cublas_best": 1.05}),
+    "tensor": ("tensor", "fp8", {"cublas": 1.10, "cublas_best": 1.05}),
+    "row, fast": ("row", "fp8_fast", {"cublas": 1.15}),
+    "row": ("row", "fp8", {"cublas": 1.15}),
+    "block": ("block", "fp8", {"cublas": 1.10, "deepgemm": 1.00}),
+}
+LEAST_GAIN = 0.98
 
 
-def compare(*overrides: str) -> pd.DataFrame:
-    """Print both modes side by side, and return our rows."""
+def rows_of(kind: str, *overrides: str) -> pd.DataFrame:
+    scaling, precision, _ = KINDS[kind]
     with tempfile.TemporaryDirectory() as scratch:
-        modes = f"precision={','.join(MODES)}"
-        frame = runner.run(["workload=fp8_gemm", modes, f"out={scratch}", *overrides])
-    failed = frame[frame["status"] != "ok"]
+        options = [f"workload.scaling={scaling}", f"precision={precision}", f"out={scratch}"]
+        frame = runner.run(["workload=fp8_gemm", SIZES, *options, *overrides])
+    is_refused = (frame["status"] == "skipped") & (frame["impl"] == "cublas")
+    failed = frame[(frame["status"] != "ok") & ~is_refused]
     if len(failed):
-        sys.exit(failed[["precision", "size", "impl", "status", "reason"]].to_string())
-    rows = {(row["size"], row["precision"], row["impl"]): row for row in frame.to_dict("records")}
+        print(failed[["size", "impl", "status", "reason"]].to_string())
+    return frame.assign(failed=len(failed))
 
-    def cells(size: str, precision: str) -> list[str]:
-        cublas, ours = rows[size, precision, "cublas"], rows[size, precision, "ours"]
-        times = [f"{row['median_s'] * 1e6:.1f}" for row in (cublas, ours)]
-        return [*times, f"{ours['rate']:.0f}", f"{ours['speedup']:.2f}×"]
 
-    print_table(
-        ["M×N×K"]
-        + [
-            h
-            for mode in MODES.values()
-            for h in (f"{mode}: cuBLAS µs", "ours µs", "TFLOPS", "gain")
-        ],
-        [
-            [size, *(cell for precision in MODES for cell in cells(size, precision))]
-            for size in frame["size"].unique()
-        ],
-    )
-    baseline_errors = frame[frame["impl"] == "cublas"]["error"].to_numpy()
-    ours = frame[frame["impl"] == "ours"]
-    return ours.assign(error_ratio=ours["error"].to_numpy() / baseline_errors)
+def gains(rows: pd.DataFrame) -> pd.DataFrame:
+    """By size: our time in µs, and each rival's time over ours."""
+    times = rows[rows["status"] == "ok"].pivot(index="size", columns="impl", values="median_s")
+    times = times.reindex(rows["size"].unique())
+    return times.div(times["ours"], axis=0).assign(ours=times["ours"] * 1e6)
+
+
+def print_gains(by_kind: dict[str, pd.DataFrame]) -> None:
+    columns = {}
+    for kind, table in by_kind.items():
+        rivals = [name for name in KINDS[kind][2] if name in table]
+        columns[f"{kind}: µs"] = table["ours"].map("{:.1f}".format)
+        columns[f"{kind}: over {', '.join(rivals)}"] = table[rivals].apply(
+            lambda row: " / ".join(f"{gain:.2f}".replace("nan", "–") for gain in row), axis=1
+        )
+    print_table(["M×N×K", *columns], pd.DataFrame(columns).itertuples())
+
+
+def check_worst(kind: str, table: pd.DataFrame) -> bool:
+    gain = table["cublas"].dropna()
+    found = f"{gain.min():.3f}× at {gain.idxmin()}; geomean {geometric_mean(gain):.3f}×"
+    return print_target(gain.min() >= LEAST_GAIN, f"{kind}: no shape under {LEAST_GAIN}×", found)
 
 
 def burst() -> bool:
-    ours = compare("sizes=square,rect,llm")
-    met = []
-    for precision, mode in MODES.items():
-        rows = ours[ours["precision"] == precision]
-        main, llm = (
-            rows["speedup"][(rows["sizes"] == "llm") == wanted] for wanted in (False, True)
-        )
-        for name, figure, target in (
-            ("geomean of square and rect", geometric_mean(main), MAIN_TARGETS[precision]),
-            ("worst of square and rect", main.min(), 0.95),
-            ("geomean of llm", geometric_mean(llm), 1.0),
-        ):
-            claim = f"{mode}, {name} at least {target:.2f}×"
-            met.append(print_target(figure >= target, claim, f"{figure:.3f}×"))
-    worst = ours["error_ratio"].max()
-    return print_target(worst <= 1.1, "error within 1.1× of cuBLAS's", f"{worst:.3f}×") and all(met)
+    best = ["+workload.impls.cublas_best=benchmarks.cublaslt:BestHeuristic"]
+    runs = {kind: rows_of(kind, *best * kind.startswith("tensor")) for kind in KINDS}
+    by_kind = {kind: gains(rows) for kind, rows in runs.items()}
+    print_gains(by_kind)
+    met = [not any(rows["failed"].any() for rows in runs.values())]
+    for kind, table in by_kind.items():
+        for rival, target in KINDS[kind][2].items():
+            claim = f"{kind}: geomean at least {target:.2f}× {rival}"
+            if rival not in table:
+                met.append(print_target(False, claim, "not installed"))
+                continue
+            gain = table[rival].dropna()
+            overall, held_out = geometric_mean(gain), geometric_mean(gain.filter(items=RANDOM))
+            found = f"{overall:.3f}×; {held_out:.3f}× on the random shapes; worst {gain.min():.3f}×"
+            met.append(print_target(overall >= target, claim, found))
+        met.append(check_worst(kind, table))
+        errors = runs[kind].pivot(index="size", columns="impl", values="error")
+        worst = (errors["ours"] / errors["cublas"]).max()
+        claim = f"{kind}: error within 1.1× of cuBLAS's"
+        met.append(print_target(worst <= 1.1, claim, f"{worst:.3f}×"))
+    return all(met)
 
 
 def sustained() -> bool:
-    """Has no target."""
-    compare("sizes=square,rect,llm", "iterations=sustained", "iterations.seconds=1")
-    return True
+    options = "iterations=sustained", "iterations.seconds=0.4", "workload.only=[cublas,ours]"
+    runs = {kind: rows_of(kind, *options) for kind in KINDS}
+    by_kind = {kind: gains(rows) for kind, rows in runs.items()}
+    print_gains(by_kind)
+    met = [check_worst(kind, table) for kind, table in by_kind.items()]
+    return all(met) and not any(rows["failed"].any() for rows in runs.values())
+
+
+def side_by_side(
+    shape: tuple[int, int, int], scaling: Scaling, fast: bool
+) -> tuple[Callable[[], object], Callable[[], object]]:
+    """cuBLAS and the public function, on new operands."""
+    m, n, k = shape
+    x8, w8 = (torch.randn(rows, k, device="cuda").to(torch.float8_e4m3fn) for rows in (m, n))
+    scales = random_scales(scaling, shape, x8.device)
+    problem = runner.Problem(shape, "fp8_fast" if fast else "fp8")
+    cublas = ScaledMm(scaling).bind(problem, runner.Case(inputs=(x8, w8, *scales))).run
+    if scaling is Scaling.BLOCK:
+        scales[0] = column_major(scales[0])
+    return cublas, partial(fp8_gemm, x8, w8, *scales, fast=fast)
+
+
+def layers() -> bool:
+    """A second method: the random shapes in CUDA graphs of layers that have their own weights."""
+    met = []
+    for kind, (scaling, precision, _) in KINDS.items():
+        found = []
+        for m, n, k in random_shapes():
+            count = min(max(2**28 // (n * k), 3), 24)
+            pairs = [
+                side_by_side((m, n, k), Scaling(scaling), precision == "fp8_fast")
+                for _ in range(count)
+            ]
+            cublas, ours = (per_layer_us(list(side)) for side in zip(*pairs, strict=True))
+            found.append(cublas / ours)
+        figures = f"geomean {geometric_mean(found):.3f}×, worst {min(found):.3f}×"
+        met.append(print_target(geometric_mean(found) > 1, f"{kind}: a gain per layer", figures))
+    return all(met)
 
 
 def accuracy() -> bool:
@@ -86,12 +149,12 @@ def accuracy() -> bool:
         for operands, draw in ("normal", torch.randn), ("all positive", torch.rand):
             torch.manual_seed(0)
             x8, w8 = (draw(rows, k, device="cuda").to(torch.float8_e4m3fn) for rows in (m, n))
-            exact, row = reference(x8, w8, scale), [f"{m}x{n}x{k}", operands]
+            exact, row = product(Scaling.TENSOR, x8, w8, scale), [f"{m}x{n}x{k}", operands]
             for fast in (True, False):
                 cublas = torch._scaled_mm(
                     x8, w8.t(), scale, one, out_dtype=torch.bfloat16, use_fast_accum=fast
                 )
-                kernels = candidates((m, n, k), x8.device, fast=fast, portable=False)
+                kernels = ranked((m, n, k), x8.device, Recipe(fast=fast))
                 theirs, *ours = (
                     float((output - exact).norm() / exact.norm())
                     for output in (cublas, *(kernel(x8, w8, scale) for kernel in kernels))
@@ -102,6 +165,52 @@ def accuracy() -> bool:
     print_table(["M×N×K", "operands", "fast: cuBLAS", "ours", "precise: cuBLAS", "ours"], table)
     claim = "error at K=16384 within 1.1× of cuBLAS's"
     return print_target(max(ratios) <= 1.1, claim, f"{max(ratios):.3f}×")
+
+
+def quantize() -> bool:
+    """Bytes are those of reading x once and writing the codes."""
+    scale = torch.tensor(0.01, device="cuda")
+    kinds: dict[str, Callable[[torch.Tensor], object]] = {
+        "tensor, given scale": partial(quantize_fp8, scale=scale),
+        "tensor": quantize_fp8,
+        "row": partial(quantize_fp8, scaling="row"),
+        "block": partial(quantize_fp8, scaling="block"),
+        "block of a weight": partial(quantize_fp8, scaling="block", weight=True),
+    }
+    table, shares = [], {}
+    for m, k in (16384, 4096), (8192, 14336), (32768, 7168):
+        x = torch.randn(m, k, device="cuda", dtype=torch.bfloat16)
+        copy = 4 * m * k / runner.measure(torch.clone, x).median_s
+        for name, function in kinds.items():
+            shares[name, m] = 3 * m * k / runner.measure(function, x).median_s / copy
+        table.append(
+            [f"{m}x{k}", f"{copy / 1e9:.0f}", *(f"{shares[name, m]:.0%}" for name in kinds)]
+        )
+    print_table(["bf16 M×K", "copy, GB/s", *kinds], table)
+    worst = {name: min(v for key, v in shares.items() if key[0] == name) for name in kinds}
+    claim = "85% of a copy's bandwidth"
+    met = [print_target(v >= 0.85, f"{name}: {claim}", f"{v:.0%}") for name, v in worst.items()]
+    return all(met)
+
+
+def host() -> bool:
+    def microseconds(function: Callable[[], object]) -> float:
+        torch.cuda.synchronize()
+        began = time.perf_counter()
+        for _ in range(200):
+            function()
+        return (time.perf_counter() - began) / 200 * 1e6
+
+    met, pair = [], partial(side_by_side, (16, 512, 512), fast=False)
+    for scaling in Scaling:
+        # Several sets, as a model's layers have their own addresses.
+        pairs = [(pair(Scaling.TENSOR)[0], pair(scaling)[1]) for _ in range(4)]
+        sides = [lambda side=side: [call() for call in side] for side in zip(*pairs, strict=True)]
+        rounds = [[microseconds(side) / len(pairs) for side in sides] for _ in range(9)]
+        theirs, ours = map(median, zip(*rounds, strict=True))
+        claim = f"{scaling.value}: a call costs the host no more than torch._scaled_mm"
+        met.append(print_target(ours <= theirs, claim, f"{ours:.1f} µs against {theirs:.1f}"))
+    return all(met)
 
 
 def start() -> bool:
@@ -118,8 +227,8 @@ def start() -> bool:
 
 
 def main() -> bool:
-    sections = {section.__name__: section for section in (start, burst, accuracy, sustained)}
-    return run_sections(sections, __doc__)
+    sections = (burst, sustained, layers, accuracy, quantize, host, start)
+    return run_sections({section.__name__: section for section in sections}, __doc__)
 
 
 if __name__ == "__main__":

@@ -132,12 +132,14 @@ def measure(
     cache: str = "cold",
     iterations: str = "adaptive",
     device: str | None = None,
+    seconds: float | None = None,
 ) -> Measurement:
     """Time `fn(*inputs)` in this process. Nothing is checked or saved.
 
     The device is that of the inputs' tensors, or else the current GPU if torch is using one.
+    `seconds` replaces the policy's time budget.
     """
     from runner.execute.inline import measure_inline
     from runner.terminal import say
 
-    return measure_inline(fn, inputs, timer, cache, iterations, device, say)
+    return measure_inline(fn, inputs, timer, cache, iterations, seconds, device, say)

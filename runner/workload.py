@@ -59,6 +59,8 @@ class Problem:
     impls: tuple[str, ...] | None = None
     #: `forward`, `backward` or `both`. The runner sets it from the job's `mode`.
     mode: str = field(default="forward", kw_only=True)
+    #: `cold`, `warm` or `sustained`: how the job will time it, for code that tunes itself.
+    timing: str = field(default="cold", kw_only=True, compare=False)
 
 
 class DefaultTolerance(float):

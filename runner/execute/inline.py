@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -18,6 +19,7 @@ from runner.measurement.measure import Measurement, Method, measure_functions
 from runner.measurement.timers import check_timer
 from runner.measurement.trees import tensors_in, total_bytes
 from runner.policies import POLICIES
+from runner.workload import BadInput
 
 
 def measure_inline(
@@ -26,10 +28,17 @@ def measure_inline(
     timer: str,
     cache: str,
     iterations: str,
+    seconds: float | None,
     device_name: str | None,
     say: Callable[[str], None],
 ) -> Measurement:
     policy = POLICIES[choose("iterations", iterations, POLICIES)]()
+    if seconds is not None:
+        if not (hasattr(policy, "seconds") and 0.001 <= seconds <= 3600):
+            raise BadInput(
+                "seconds must be from 0.001 to 3600, and can't go with iterations=fixed."
+            )
+        policy = replace(policy, seconds=seconds)  # type: ignore[call-arg]
     method = Method(choose("timer", timer, TIMERS), choose("cache", cache, CACHE_MODES), policy)
     device = resolve_device(check_device(str(device_name))) if device_name else device_of(inputs)
     check_timer(method.timer, device)

@@ -6,7 +6,7 @@ import inspect
 import time
 from collections import Counter
 from collections.abc import Collection, Iterator
-from dataclasses import replace
+from copy import copy
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -43,6 +43,16 @@ def load_workload(config: Config) -> LoadedWorkload:
     workload_class, file = load_object(target)
     WATCH.named(_named_code(config))
     return LoadedWorkload(config, _construct(workload_class, config), device, file)
+
+
+def _as_run(problem: Problem, config: Config) -> Problem:
+    """A copy, since a workload's subclass may have a constructor that `replace` can't call."""
+    timing = "sustained" if config.policy.regime == "sustained" else config.cache
+    problem = copy(problem)
+    for name, value, default in (("mode", config.mode, "forward"), ("timing", timing, "cold")):
+        if value != default:
+            object.__setattr__(problem, name, value)
+    return problem
 
 
 class LoadedWorkload:
@@ -114,9 +124,9 @@ class LoadedWorkload:
         for problem in workload.problems(sizes):
             own = self.own_names if problem.impls is None else problem.impls
             if rows := self.selection.rows_of([*own, *users]):
-                size, is_forward = format_shape(problem.shape), config.mode == "forward"
+                size = format_shape(problem.shape)
                 self.cases.append(PlannedCase(problem.precision, size, str(problem.name), rows))
-                self.problems.append(problem if is_forward else replace(problem, mode=config.mode))
+                self.problems.append(_as_run(problem, config))
         if not self.cases:
             raise BadInput(f"These sizes give {config.workload['name']} no cases. Try sizes=512.")
         for key, count in Counter(case.key("", 0) for case in self.cases).items():

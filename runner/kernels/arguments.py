@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+from contextlib import AbstractContextManager, nullcontext
+
 import torch
 from torch import Tensor
 
 
-def check_matrix(name: str, matrix: Tensor, *dtypes: torch.dtype) -> None:
-    _check_type(name, matrix, dtypes)
-    if matrix.dim() != 2 or not matrix.numel():
+def check_matrix(
+    name: str, matrix: Tensor, *dtypes: torch.dtype, may_lack_rows: bool = False
+) -> None:
+    check_type(name, matrix, *dtypes)
+    if matrix.dim() != 2 or not (matrix.shape[1] if may_lack_rows else matrix.numel()):
         raise ValueError(f"{name} must be a matrix that is not empty, not {list(matrix.shape)}")
     if not matrix.is_contiguous():
         raise ValueError(
@@ -17,12 +21,13 @@ def check_matrix(name: str, matrix: Tensor, *dtypes: torch.dtype) -> None:
 
 
 def check_scale(scale: Tensor) -> None:
-    _check_type("scale", scale, (torch.float32,))
+    check_type("scale", scale, torch.float32)
     if scale.numel() != 1:
         raise ValueError(f"scale must hold one value, and has shape {list(scale.shape)}")
 
 
-def common_gpu(**tensors: Tensor) -> torch.device:
+def common_gpu(**given: Tensor | None) -> torch.device:
+    tensors = {name: tensor for name, tensor in given.items() if tensor is not None}
     device, *others = {tensor.device for tensor in tensors.values()}
     if torch.version.hip:
         raise ValueError(
@@ -34,7 +39,12 @@ def common_gpu(**tensors: Tensor) -> torch.device:
     return device
 
 
-def _check_type(name: str, tensor: object, dtypes: tuple[torch.dtype, ...]) -> None:
+def on_device(index: int) -> AbstractContextManager[object]:
+    """Switching costs the host as much as a launch, and is rarely needed."""
+    return nullcontext() if torch._C._cuda_getDevice() == index else torch.cuda.device(index)
+
+
+def check_type(name: str, tensor: object, *dtypes: torch.dtype) -> None:
     found = tensor.dtype if isinstance(tensor, Tensor) else type(tensor).__name__
     if found not in dtypes:
         raise TypeError(f"{name} must be a tensor of {' or '.join(map(str, dtypes))}, not {found}")

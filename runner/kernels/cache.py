@@ -16,8 +16,12 @@ def cached(key: object, suffix: str, make: Callable[[], bytes]) -> bytes:
     content = look_up(key, suffix)
     if content is None:
         content = make()
-        write_atomically(_path(key, suffix), content + hashlib.sha256(content).digest())
+        store(key, suffix, content)
     return content
+
+
+def store(key: object, suffix: str, content: bytes) -> None:
+    write_atomically(_path(key, suffix), content + hashlib.sha256(content).digest())
 
 
 def look_up(key: object, suffix: str) -> bytes | None:

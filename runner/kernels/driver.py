@@ -11,6 +11,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from runner.kernels.cache import cached
 
 TENSOR_MAP_BYTES = 128
@@ -38,6 +40,11 @@ def ensure_context(device: int) -> None:
     if not int(checked(cuda.cuCtxGetCurrent())):
         primary = checked(cuda.cuDevicePrimaryCtxRetain(checked(cuda.cuDeviceGet(device))))
         checked(cuda.cuCtxSetCurrent(primary))
+
+
+def current_stream(device: int) -> int:
+    """torch's public function builds an object, which costs as much as a launch."""
+    return torch._C._cuda_getCurrentRawStream(device)
 
 
 def compile_cubin(name: str, source: str, headers: Mapping[str, str], architecture: str) -> bytes:
@@ -89,6 +96,10 @@ def resident_clusters(function: Any, cluster: int, threads: int, shared_bytes: i
     return checked(bindings().cuOccupancyMaxActiveClusters(function, config))
 
 
+def blocks_per_sm(function: Any, threads: int) -> int:
+    return checked(bindings().cuOccupancyMaxActiveBlocksPerMultiprocessor(function, threads, 0))
+
+
 class Struct:
     """Host memory for a kernel's one argument, aligned as a tensor map must be."""
 
@@ -109,8 +120,15 @@ class TensorMap:
     """
 
     def __init__(
-        self, home: int, shape: tuple[int, int], box: tuple[int, int], item_bytes: int
+        self,
+        home: int,
+        shape: tuple[int, int],
+        box: tuple[int, int],
+        item_bytes: int,
+        fetch_bytes: int = 128,
     ) -> None:
+        """A miss in L2 fetches `fetch_bytes` from memory: 64, 128 or 256."""
+        self._fetch_bytes = fetch_bytes
         self._home, self._shape, self._box, self._item_bytes = home, shape, box, item_bytes
         self._handle = bindings().CUtensorMap(home)
         self._address: int | None = None
@@ -138,7 +156,9 @@ class TensorMap:
             [u32(1), u32(1)],
             cuda.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
             getattr(cuda.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{box_columns * item_bytes}B"),
-            cuda.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+            getattr(
+                cuda.CUtensorMapL2promotion, f"CU_TENSOR_MAP_L2_PROMOTION_L2_{self._fetch_bytes}B"
+            ),
             cuda.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
         )
         return checked(result)
@@ -154,3 +174,43 @@ def launch(
             function, blocks, 1, 1, threads, 1, 1, shared_bytes, stream, pointers, 0
         )
     )
+
+
+class Launch:
+    """A launch that is set up once and made many times, by one thread at a time.
+
+    With `overlaps` it may begin while the stream's previous kernel ends, and must wait for that
+    itself. With `cooperates` all its blocks run at once, and may wait for each other.
+    """
+
+    def __init__(
+        self,
+        function: Any,
+        blocks: int,
+        threads: int,
+        shared_bytes: int,
+        argument: Struct,
+        *,
+        overlaps: bool = False,
+        cooperates: bool = False,
+    ) -> None:
+        cuda = bindings()
+        overlap, cooperate = cuda.CUlaunchAttribute(), cuda.CUlaunchAttribute()
+        overlap.id = cuda.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+        overlap.value.programmaticStreamSerializationAllowed = 1
+        cooperate.id = cuda.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_COOPERATIVE
+        cooperate.value.cooperative = 1
+        attributes = [overlap] * overlaps + [cooperate] * cooperates
+        self.config = config = cuda.CUlaunchConfig()
+        config.gridDimX, config.gridDimY, config.gridDimZ = blocks, 1, 1
+        config.blockDimX, config.blockDimY, config.blockDimZ = threads, 1, 1
+        config.sharedMemBytes = shared_bytes
+        config.attrs, config.numAttrs = attributes, len(attributes)
+        self._function, self._argument = function, argument
+        self._pointers, self._stream = ctypes.addressof(argument.pointers), 0
+
+    def __call__(self, stream: int) -> None:
+        """The driver copies the argument, also into a CUDA graph, so it may change right after."""
+        if stream != self._stream:
+            self.config.hStream = self._stream = stream
+        checked(bindings().cuLaunchKernelEx(self.config, self._function, self._pointers, 0))

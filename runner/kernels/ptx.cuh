@@ -36,12 +36,19 @@ template <int COUNT> DEVICE void block_sync() {
   asm volatile("bar.sync 1, %0;" ::"n"(COUNT) : "memory");
 }
 
+// Among the four warps of one group.
+DEVICE void group_sync(u32 group) { asm volatile("bar.sync %0, 128;" ::"r"(2 + group) : "memory"); }
+
 template <int COUNT> DEVICE void block_arrive() {
   asm volatile("bar.arrive 1, %0;" ::"n"(COUNT) : "memory");
 }
 
 DEVICE void cluster_arrive() { asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory"); }
 DEVICE void cluster_wait() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
+
+// A kernel launched to overlap its predecessor on the stream may touch no data before this.
+DEVICE void wait_for_previous_kernel() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
+DEVICE void admit_next_kernel() { asm volatile("griddepcontrol.launch_dependents;"); }
 
 // The same shared address in another block of the cluster.
 DEVICE u32 in_block(u32 address, u32 rank) {
@@ -95,20 +102,41 @@ DEVICE void prefetch_map(const TensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
 }
 
-// Loads a box into the same place in each of the cluster's BLOCKS, or into this block alone.
+// Loads a box into this block alone, or into the same place in the BLOCKS whose ranks `mask` has.
 template <u32 BLOCKS>
-DEVICE void tma_load(u32 to, const TensorMap& map, u32 column, u32 row, u32 barrier, u64 policy) {
-  constexpr u16 MASK = (1 << BLOCKS) - 1;
+DEVICE void tma_load(u32 to, const TensorMap& map, u32 column, u32 row, u32 barrier, u64 policy,
+                     u16 mask = (1 << BLOCKS) - 1) {
   if constexpr (BLOCKS > 1)
     asm volatile(
         "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
         ".multicast::cluster.L2::cache_hint [%0], [%1, {%2, %3}], [%4], %5, %6;" ::"r"(to),
-        "l"(&map), "r"(column), "r"(row), "r"(barrier), "h"(MASK), "l"(policy) : "memory");
+        "l"(&map), "r"(column), "r"(row), "r"(barrier), "h"(mask), "l"(policy) : "memory");
   else
     asm volatile(
         "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
         ".L2::cache_hint [%0], [%1, {%2, %3}], [%4], %5;" ::"r"(to),
         "l"(&map), "r"(column), "r"(row), "r"(barrier), "l"(policy) : "memory");
+}
+
+// Both addresses and the size are multiples of 16. The barrier's phase waits for these bytes too.
+DEVICE void copy_in_one_piece(void* to_shared, const void* from, u32 bytes, u32 barrier) {
+  asm volatile(
+      "mbarrier.expect_tx.shared::cta.b64 [%3], %2;\n"
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
+      ::"r"(u32(__cvta_generic_to_shared(to_shared))), "l"(from), "r"(bytes), "r"(barrier) : "memory");
+}
+
+// Four bytes, without a register in between.
+DEVICE void start_copy(void* to_shared, const void* from) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 4;"
+               ::"r"(u32(__cvta_generic_to_shared(to_shared))), "l"(from) : "memory");
+}
+
+DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+
+// Returns once all but the last PENDING committed groups of this thread are complete.
+template <int PENDING> DEVICE void wait_for_copies() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
 }
 
 DEVICE void tma_store(const TensorMap& map, u32 column, u32 row, u32 from) {
@@ -132,7 +160,7 @@ DEVICE void send(u32 to, const float* v, u32 barrier) {
       ::"r"(to), "f"(v[0]), "f"(v[1]), "f"(v[2]), "f"(v[3]), "r"(barrier) : "memory");
 }
 
-DEVICE void add_floats(float (&total)[4], u32 from) {
+DEVICE void add_floats(float* total, u32 from) {
   float4 v;
   asm volatile("ld.shared.v4.f32 {%0, %1, %2, %3}, [%4];"
                : "=f"(v.x), "=f"(v.y), "=f"(v.z), "=f"(v.w) : "r"(from) : "memory");
@@ -143,6 +171,12 @@ DEVICE void add_floats(float (&total)[4], u32 from) {
 DEVICE void store_matrix(u32 to, const u32* v) {
   asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};"
                ::"r"(to), "r"(v[0]), "r"(v[1]), "r"(v[2]), "r"(v[3]) : "memory");
+}
+
+// A warp stores its 16 × 8 values as 8 rows of 32 bytes. Lane i addresses half i / 8 of row i % 8.
+DEVICE void store_matrix_transposed(u32 to, const u32* v) {
+  asm volatile("stmatrix.sync.aligned.m8n8.x2.trans.shared.b16 [%0], {%1, %2};"
+               ::"r"(to), "r"(v[0]), "r"(v[1]) : "memory");
 }
 
 // Where TMA's swizzle puts a byte of a box whose rows have ROW_BYTES (32, 64 or 128).

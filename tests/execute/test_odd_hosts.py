@@ -101,7 +101,7 @@ def test_a_missing_compiler_is_named(monkeypatch):
 
 def test_rocm_is_not_taken_for_cuda(monkeypatch):
     from workloads.diffusion import evidence
-    from workloads.fp8_gemm.workload import require_fp8_tensor_cores
+    from workloads.fp8_gemm.rivals import require_fp8_tensor_cores
 
     monkeypatch.setattr(torch.version, "hip", "7.1")
     with pytest.raises(TimerUnavailable, match="needs an NVIDIA GPU"):

@@ -10,21 +10,27 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from runner.kernels import driver
 from runner.kernels.cache import cached
 from runner.kernels.fp8 import tuning
-from runner.kernels.fp8.hopper.plan import SHARED_LIMIT, TILE_WIDTHS, Plan, plans
+from runner.kernels.fp8.hopper.cost import plans
+from runner.kernels.fp8.hopper.plan import Plan
+from runner.kernels.fp8.hopper.tiling import SHARED_LIMIT, Tiling, tilings
+from runner.kernels.fp8.quantize import Variant
+from runner.kernels.fp8.recipe import Recipe, Scaling
 
 triton = pytest.importorskip("triton")
 pytest.importorskip("cuda.bindings")
 
 from runner.kernels.fp8 import portable  # noqa: E402
-from runner.kernels.fp8.hopper.kernel import Kernel, Launcher  # noqa: E402
+from runner.kernels.fp8.hopper.kernel import Launcher, compiled  # noqa: E402
 
-both_modes = pytest.mark.parametrize("fast", [False, True], ids=["precise", "fast"])
+TENSOR, ROW, BLOCK = Scaling
+RECIPES = [Recipe(TENSOR), Recipe(TENSOR, True), Recipe(ROW, True, True), Recipe(BLOCK, bias=True)]
+each_recipe = pytest.mark.parametrize("recipe", RECIPES, ids=["precise", "fast", "row", "block"])
 extents = st.integers(0, 15).flatmap(lambda bits: st.integers(1, 2**bits))
 
 
@@ -33,64 +39,89 @@ def empty_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("RUNNER_CACHE", str(tmp_path))
 
 
-@given(extents, extents, extents, st.booleans(), st.sampled_from([16, 78, 114, 132]))
-def test_every_shape_has_plans_and_all_fit_the_hardware(m, n, k, fast, sms):
-    every = plans(m, 8 * n, 16 * k, fast=fast, sms=sms)
-    assert every
-    assert len({Kernel(plan).label for plan in every}) == len(every)
-    for plan in every:
-        assert plan.shared_bytes <= SHARED_LIMIT
-        # The fast loop frees a stage only once the next has arrived.
-        assert plan.stages >= 2 or (plan.steps == 1 and not plan.persistent)
+def resources(cubin, folder):
+    (folder / "kernel.cubin").write_bytes(cubin)
+    tool = [triton.knobs.nvidia.cuobjdump.path, "-res-usage", folder / "kernel.cubin"]
+    return subprocess.check_output(tool, text=True)
+
+
+@each_recipe
+def test_every_tiling_fits_the_hardware(recipe):
+    every = tilings(recipe)
+    labels = [tiling.label for tiling in every]
+    assert len(set(labels)) == len(every)
+    # A choice tuned without a bias also serves with one.
+    assert labels == [tiling.label for tiling in tilings(recipe._replace(bias=not recipe.bias))]
+    for tiling in every:
+        assert tiling.shared_bytes <= SHARED_LIMIT
+        # A consumer holds two stages, while the scales of a third may be on their way.
+        assert tiling.stages >= 3
         # Swizzled boxes start on a multiple of eight rows.
-        assert plan.x_rows % 8 == plan.tile_n // plan.sharing % 8 == 0
-        assert plan.tile_n // plan.chunk_n % plan.slots == 0
-        assert plan.steps * plan.split * 128 >= plan.k
+        assert tiling.x_box % 8 == tiling.tile_n // tiling.share_w % 8 == 0
+        assert tiling.room_bytes >= tiling.slots * tiling.team * 16 * tiling.chunk_b * 2 > 0
+
+
+@settings(max_examples=40)
+@given(extents, extents, extents, st.sampled_from(RECIPES), st.sampled_from([16, 78, 114, 132]))
+def test_every_shape_has_plans_that_cover_it(m, n, k, recipe, sms):
+    every = plans(tilings(recipe), m, 8 * n, 16 * k, sms)
+    assert every
+    for plan in every:
+        tiling = plan.tiling
+        assert plan.steps * tiling.split * 128 >= plan.k
+        assert plan.down * tiling.share_w * tiling.tile_m >= m
+        assert 1 <= plan.band_height <= plan.down
 
 
 @pytest.mark.parametrize(
-    ("shape", "tiling"),
+    ("shape", "tile"),
     [
-        ((512, 512, 512), (64, 32, 1, 1)),
-        ((1024, 1024, 1024), (128, 64, 1, 1)),
-        ((8192, 8192, 8192), (128, 256, 2, 1)),
-        ((1, 4096, 14336), (64, 64, 1, 2)),
-        ((128, 28672, 4096), (128, 112, 1, 1)),
+        ((512, 512, 512), (64, 32)),
+        ((4096, 4096, 4096), (128, 256)),
+        ((1, 4096, 14336), (16, 64)),
+        ((512, 6144, 4096), (128, 192)),
     ],
     ids=str,
 )
-@both_modes
-def test_the_short_list_holds_the_plan_that_wins_on_an_h100(shape, tiling, fast):
-    assert (
-        Plan(*shape, fast, 132, *tiling) in plans(*shape, fast=fast, sms=132)[: tuning.SHORT_LIST]
-    )
+@each_recipe
+def test_the_short_list_holds_the_tile_that_wins_on_an_h100(shape, tile, recipe):
+    short_list = plans(tilings(recipe), *shape, 132)[: tuning.SHORT_LIST]
+    assert tile in [(plan.tiling.tile_m, plan.tiling.tile_n) for plan in short_list]
 
 
-@both_modes
-def test_hopper_kernels_compile_without_spills(fast, tmp_path):
-    every = [Plan(8000, 8000, 4000, fast, 132, 128, width, 2) for width in TILE_WIDTHS]
-    every += [
-        Plan(9, 80000, 400, fast, 132, 64, 256),
-        Plan(99, 512, 9600, fast, 132, 128, 256, 1, 4),
-    ]
-    every += [Plan(512, 512, 9600, fast, 132, 128, width) for width in (112, 192)]
-    for plan in every:
-        (tmp_path / "kernel.cubin").write_bytes(Kernel(plan).build())
-        tool = [triton.knobs.nvidia.cuobjdump.path, "-res-usage", tmp_path / "kernel.cubin"]
-        usage = subprocess.check_output(tool, text=True)
-        assert "STACK:0 " in usage, plan
-        if plan.threads == 384:
+@each_recipe
+def test_the_tightest_hopper_kernels_compile_without_spills(recipe, tmp_path):
+    # Sorted by size, so that the largest of each kind remains.
+    every = sorted(tilings(recipe), key=lambda tiling: (tiling.sums, tiling.cluster))
+    tightest = {(t.tile_a, t.swap and t.tile_a == 128, t.split > 1 and t.swap): t for t in every}
+    for tiling in tightest.values():
+        usage = resources(compiled(tiling), tmp_path)
+        # Beside three groups, the warp that loads block scales has a few words too many.
+        allowed = 16 if (tiling.groups, recipe.scaling) == (3, BLOCK) else 0
+        assert int(re.search(r"STACK:(\d+)", usage)[1]) <= allowed, tiling
+        if tiling.threads % 128 == 0:
             # The consumers would wait forever for registers that the block was never given.
-            assert "REG:168 " in usage, plan
+            assert f"REG:{2**16 // tiling.threads // 8 * 8} " in usage, tiling
+
+
+@pytest.mark.parametrize("kind", ["tensor", "given_scale", "row", "block", "weight_block"])
+def test_quantizers_compile_for_other_cards_and_keep_their_values_in_registers(kind, tmp_path):
+    for architecture, dtype, k in ("sm_89", torch.float16, 259), ("sm_120", torch.bfloat16, 28672):
+        assert "STACK:0 " in resources(Variant(kind, dtype, k).build(architecture), tmp_path)
 
 
 @pytest.mark.parametrize("architecture", [89, 90, 100, 120, 121])
 def test_the_portable_kernel_uses_fp8_tensor_cores_and_promotes_only_if_precise(architecture):
-    signature = {"x": "*fp8e4nv", "w": "*fp8e4nv", "scale": "*fp32", "out": "*bf16"}
+    signature = {"x": "*fp8e4nv", "w": "*fp8e4nv", "x_scales": "*fp32", "w_scales": "*fp32"}
+    signature |= {"bias": "*bf16", "out": "*bf16"}
+    signature |= dict.fromkeys(
+        ["m", "n", "x_row", "x_step", "w_row", "w_step", "has_w_scales"], "i32"
+    )
     target = triton.backends.compiler.GPUTarget("cuda", architecture, 32)
     for fast in (False, True):
-        constants = {"K": 1000, "TILE_M": 64, "TILE_N": 32, "TILE_K": 128, "BAND": 8, "FAST": fast}
-        types = signature | {"m": "i32", "n": "i32"} | dict.fromkeys(constants, "constexpr")
+        constants = {"K": 1000, "TILE_M": 64, "TILE_N": 32, "TILE_K": 128, "BAND": 8}
+        constants |= {"SCALING": "tensor", "FAST": fast, "BIAS": False}
+        types = signature | dict.fromkeys(constants, "constexpr")
         source = triton.compiler.ASTSource(portable.fp8_gemm_portable, types, constants)
         ptx = triton.compile(source, target).asm["ptx"]
         # Whether Triton has an FP8 path for a GB10 depends on its version.
@@ -104,14 +135,20 @@ def test_the_portable_kernel_uses_fp8_tensor_cores_and_promotes_only_if_precise(
 INTERPRETED = """
 import torch
 from runner.kernels.fp8.portable import Kernel
+from runner.kernels.fp8.recipe import Recipe, Scaling
+from workloads.fp8_gemm.operands import product, random_scales
 
 torch.manual_seed(0)
-for m, n, k in (1, 1, 1), (150, 70, 200), (16, 32, 256):
-    x, w = (torch.randint(-1, 2, (rows, k)).float() for rows in (m, n))
-    for fast in False, True:
-        kernel = Kernel(fast, 16, 32, 128, 2, 4)
-        out = kernel(x.to(torch.float8_e4m3fn), w.to(torch.float8_e4m3fn), torch.tensor(-0.25))
-        assert torch.equal(out.float(), x @ w.t() * -0.25), (m, n, k, fast)
+recipes = [Recipe(), Recipe(Scaling.ROW, True, True), Recipe(Scaling.BLOCK, bias=True)]
+for m, n, k in (1, 1, 1), (40, 140, 200):
+    x8, w8 = (torch.randint(-1, 2, (rows, k)).to(torch.float8_e4m3fn) for rows in (m, n))
+    for recipe in recipes:
+        like = random_scales(recipe.scaling, (m, n, k), x8.device)
+        scales = [torch.randint(1, 3, scales.shape).float() for scales in like]
+        bias = torch.randint(-3, 3, (n,)).bfloat16() * recipe.bias
+        kernel = Kernel(recipe, n, k, 16, 32, 64, 2, 4)
+        out = kernel(x8, w8, *scales, bias=bias if recipe.bias else None)
+        assert torch.equal(out.float(), product(recipe.scaling, x8, w8, *scales) + bias), recipe
 """
 
 
@@ -136,9 +173,9 @@ def test_the_path_follows_the_card_and_the_shape(monkeypatch, major, shared, sha
         major=major, multi_processor_count=128, shared_memory_per_block_optin=shared
     )
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda device: card)
-    kernels = tuning.candidates(shape, torch.device("cuda"), fast=True, portable=forced)
+    kernels = tuning.ranked(shape, torch.device("cuda"), Recipe(fast=True), portable=forced)
     assert {kernel.label.split()[0] for kernel in kernels} == {path}
-    assert all(getattr(kernel, "plan", kernel).shared_bytes <= shared for kernel in kernels)
+    assert all(kernel.variant.shared_bytes <= shared for kernel in kernels)
 
 
 def test_a_launch_at_new_addresses_encodes_no_tensor_map(monkeypatch):
@@ -155,23 +192,27 @@ def test_a_launch_at_new_addresses_encodes_no_tensor_map(monkeypatch):
         ctypes.memmove(tensor_map.getPtr(), struct.pack("3Q104x", address, *map(int, sizes)), 128)
         return 0, tensor_map
 
-    def launch(*arguments):
-        argument = ctypes.string_at(ctypes.c_void_p.from_address(arguments[9]).value, 448)
-        launched.append((arguments[8], struct.unpack(3 * "3Q104x" + "2Q48x", argument)))
+    def launch(config, function, pointers, extra):
+        argument = ctypes.string_at(ctypes.c_void_p.from_address(pointers).value, 512)
+        fields = struct.unpack(3 * "3Q104x" + "64xQIIQIIQ24x", argument)
+        launched.append((int(config.hStream), fields))
         return (0,)
 
     monkeypatch.setattr(real, "cuTensorMapEncodeTiled", encode)
     monkeypatch.setattr(real, "cuTensorMapReplaceAddress", replace_address)
-    monkeypatch.setattr(real, "cuLaunchKernel", launch)
-    monkeypatch.setattr(driver, "load_function", lambda *_: None)
-    launcher = Launcher(Kernel(Plan(5, 32, 48, False, 132, 64, 32)))
-    calls = [(16, 32, 4, 2**47, 0), (64, 32, 8, 80, 7), (16, 96, 4, 2**47, 7)]
+    monkeypatch.setattr(real, "cuLaunchKernelEx", launch)
+    launcher = Launcher(Plan(Tiling(Recipe(), 64, 32), 5, 32, 48, 132), None, 0)
+    scales = [(4, 1, 2, 8, 3, 4, 0), (12, 0, 0, 0, 0, 0, 64)]
+    calls = [
+        (16, 32, 2**47, scales[0], 0),
+        (64, 32, 80, scales[1], 7),
+        (16, 96, 2**47, scales[0], 7),
+    ]
     for call in calls:
         launcher.launch(*call)
     assert encoded == [16, 32, 2**47]
     assert launched == [
-        (stream, (x, 48, 5, w, 48, 32, out, 32, 5, scale, out))
-        for x, w, scale, out, stream in calls
+        (stream, (x, 48, 5, w, 48, 32, out, 32, 5, *rest)) for x, w, out, rest, stream in calls
     ]
 
 

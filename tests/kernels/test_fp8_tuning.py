@@ -8,67 +8,82 @@ import torch
 
 from runner.kernels.fp8 import tuning
 from runner.kernels.fp8.hopper.kernel import Kernel
+from runner.kernels.fp8.recipe import Recipe, Scaling
 
-GPU, SHAPE = torch.device("cuda", 0), (512, 512, 512)
+GPU, SHAPE = torch.device("cuda", 0), (500, 512, 512)
+PLAIN = Recipe()
 
 
 @pytest.fixture(autouse=True)
 def card(tmp_path, monkeypatch):
-    card = SimpleNamespace(name="A", major=9, minor=0, multi_processor_count=132)
+    card = SimpleNamespace(name="A", major=9, minor=0, multi_processor_count=132, loaded=set())
     monkeypatch.setenv("RUNNER_CACHE", str(tmp_path))
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda device: card)
     monkeypatch.setattr(Kernel, "build", lambda self: b"")
-    tuning.chosen.cache_clear()
+    monkeypatch.setattr(Kernel, "load", lambda self, device: card.loaded.add(self.variant))
+    tuning.forget()
     yield card
-    tuning.chosen.cache_clear()
+    tuning.forget()
 
 
-def candidates(shape=SHAPE, fast=False):
-    return tuning.candidates(shape, GPU, fast=fast, portable=False)
+def races(shape=SHAPE, recipe=PLAIN, timing="cold"):
+    """Tunes with a clock by which the third candidate wins. Returns whether it was asked."""
+    asked = []
+    winner = tuning.tune(shape, GPU, recipe, lambda k: asked.append(k) or k[2], timing=timing)
+    assert winner == tuning.ranked(shape, GPU, recipe)[2]
+    return bool(asked)
 
 
-def timings(shape=SHAPE, fast=False):
-    """Tunes with a clock by which the third candidate wins. Returns how many were timed."""
-    winner, timed = candidates(shape, fast)[2], []
-
-    def seconds(kernel):
-        timed.append(kernel)
-        return 1 if kernel == winner else 2
-
-    assert tuning.tune(shape, GPU, seconds, fast=fast) == winner
-    return len(timed)
-
-
-def test_a_choice_is_remembered_per_card_shape_and_accumulation(card):
-    assert [timings(), timings(), timings((512, 512, 1024)), timings(fast=True)] == [6, 0, 6, 6]
+def test_a_choice_is_remembered_per_card_shape_recipe_and_timing(card):
+    others = [{"shape": (64, 512, 512)}, {"shape": (500, 512, 1024)}, {"timing": "sustained"}]
+    others += [{"recipe": Recipe(fast=True)}, {"recipe": Recipe(Scaling.ROW)}, {}]
+    assert all(races(**other) for other in others)
+    assert not any(races(**other) for other in others)
     card.name = "B"
-    assert timings() == 6
+    assert races()
 
 
-@pytest.mark.parametrize("name", ["gemm.cu", "ptx.cuh", "plan.py", "portable.py"])
+@pytest.mark.parametrize("name", [file.name for file in tuning.SOURCES])
 def test_an_edited_kernel_is_tuned_again(name, tmp_path, monkeypatch):
     copies = [shutil.copyfile(file, tmp_path / file.name) for file in tuning.SOURCES]
-    assert timings() == 6
+    assert races()
     monkeypatch.setattr(tuning, "SOURCES", copies)
-    assert timings() == 0
+    assert not races()
     (tmp_path / name).write_bytes((tmp_path / name).read_bytes() + b"\n")
-    assert timings() == 6
+    assert races()
+
+
+def test_no_cuda_source_is_left_out_of_the_key():
+    assert set(tuning.hopper.SOURCE.parent.glob("*.cu*")) < set(tuning.SOURCES)
 
 
 def test_a_choice_by_another_timing_method_is_not_reused(monkeypatch):
-    timings()
-    monkeypatch.setattr(tuning, "TIMING", "warm")
-    assert timings() == 6
+    races()
+    monkeypatch.setattr(tuning, "METHOD", "another")
+    assert races()
 
 
-def test_the_function_takes_the_first_plan_until_the_shape_is_tuned():
-    assert tuning.chosen(SHAPE, GPU, False) == candidates()[0]
-    assert timings() == 6
-    assert tuning.chosen(SHAPE, GPU, False) == candidates()[2]
-    assert tuning.chosen(SHAPE, GPU, True) == candidates(fast=True)[0]
+def test_the_function_takes_what_was_tuned_for_a_cold_cache_also_with_a_bias():
+    third = tuning.ranked(SHAPE, GPU, PLAIN)[2].label
+    assert races(timing="warm")
+    assert tuning.chosen(SHAPE, 0, PLAIN).label != third
+    assert races()
+    assert tuning.chosen(SHAPE, 0, PLAIN).label == third
+    assert tuning.chosen(SHAPE, 0, Recipe(bias=True)).label == third
+
+
+@pytest.mark.parametrize("weight", [(8, 16), (8, 2**16), (4096, 14336)], ids=str)
+def test_the_first_call_loads_the_kernels_of_every_m(card, weight):
+    races((500, *weight))
+    tuning.chosen((1, *weight), 0, PLAIN)
+    at_first = set(card.loaded)
+    assert len(at_first) <= 17
+    for m in [*range(1, 600, 7), 500, 5000, 10**7]:
+        kernel = tuning.chosen((m, *weight), 0, PLAIN)
+        assert kernel.variant in at_first and kernel.plan.m == m
 
 
 def test_a_card_without_fp8_is_refused(card):
     card.major, card.minor = 8, 6
     with pytest.raises(ValueError, match="sm_89 or newer; cuda:0 is sm_86"):
-        tuning.chosen(SHAPE, GPU, False)
+        tuning.chosen(SHAPE, 0, PLAIN)

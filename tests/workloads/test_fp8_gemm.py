@@ -1,10 +1,16 @@
+import time
+from types import SimpleNamespace
+
 import pytest
 import torch
 
 import runner
 from runner import BadInput, Problem, Skip
-from workloads.fp8_gemm import Fp8Gemm
-from workloads.fp8_gemm.workload import Ours, random_scale, require_fp8_tensor_cores, tolerance
+from runner.execute.loading import load_workload
+from runner.kernels.fp8.recipe import Scaling
+from workloads.fp8_gemm import Fp8Gemm, rivals
+from workloads.fp8_gemm.operands import random_scale, tolerance
+from workloads.fp8_gemm.rivals import Ours, require_fp8_tensor_cores
 
 USER_KERNELS = """
 import torch
@@ -42,9 +48,30 @@ def returns_fp32(x8, w8, scale):
     return right(x8, w8, scale).float()
 """
 
+SCALED_KERNELS = """
+import torch
 
-def case_of(shape, precision="fp8"):
-    workload = Fp8Gemm()
+def right(x8, w8, x_scales, w_scales):
+    x, w = x8.float(), w8.float()
+    if len(w_scales) == len(w):
+        return (x @ w.t() * x_scales * w_scales.t()).bfloat16()
+    columns = w_scales[torch.arange(len(w)) // 128]
+    steps = zip(x.split(128, 1), w.split(128, 1), x_scales.t(), columns.t())
+    return sum(a @ b.t() * rows[:, None] * column for a, b, rows, column in steps).bfloat16()
+
+def shifts_rows(x8, w8, x_scales, w_scales):
+    return right(x8, w8, x_scales.roll(1, 0), w_scales)
+
+def reverses_w(x8, w8, x_scales, w_scales):
+    return right(x8, w8, x_scales, w_scales.flip(0))
+
+def averages(x8, w8, x_scales, w_scales):
+    return right(x8, w8, x_scales, w_scales.mean().expand_as(w_scales))
+"""
+
+
+def case_of(shape, precision="fp8", scaling="tensor"):
+    workload = Fp8Gemm(scaling=scaling)
     workload.device = torch.device("cpu")
     torch.manual_seed(0)
     problem = Problem(shape, precision)
@@ -90,16 +117,16 @@ def test_ours_chooses_once_per_shape_and_each_call_keeps_its_inputs(monkeypatch)
         def __call__(self, x8, w8, scale):
             return scale
 
-        def upcasts(self, x8, w8, scale):
+        def upcasts(self):
             return False
 
-    chosen, ours = [], Ours(portable=False)
-    monkeypatch.setattr(ours, "_choose", lambda *key: chosen.append(key[:2]) or Kernel())
+    chosen, ours = [], Ours(Scaling.TENSOR, portable=False)
+    monkeypatch.setattr(ours, "_choose", lambda problem, _: chosen.append(problem) or Kernel())
     workload, small, _ = case_of((1, 1, 8))
     problems = [small, small, Problem((1, 1, 8), "fp8_fast"), Problem((2, 1, 8), "fp8")]
     cases = [workload.case(problem) for problem in problems]
     calls = list(map(ours.bind, problems, cases))
-    assert chosen == [((1, 1, 8), False), ((1, 1, 8), True), ((2, 1, 8), False)]
+    assert chosen == problems[1:]
     assert [call.run() for call in calls] == [case.inputs[2] for case in cases]
 
 
@@ -112,6 +139,8 @@ def test_a_card_without_fp8_is_skipped(monkeypatch):
 def test_an_unknown_kernel_is_bad_input():
     with pytest.raises(BadInput, match="auto or portable"):
         Fp8Gemm(kernel="triton")
+    with pytest.raises(BadInput, match="tensor, row or block"):
+        Fp8Gemm(scaling="rows")
 
 
 def test_a_cpu_run_skips_ours_and_judges_users_kernels(tmp_path):
@@ -129,3 +158,51 @@ def test_a_cpu_run_skips_ours_and_judges_users_kernels(tmp_path):
     }
     assert "CPU" in rows["reason"]["ours"]
     assert rows["speedup"][wrong].isna().all()
+
+
+@pytest.mark.slow
+def test_a_misplaced_row_or_block_scale_is_wrong(tmp_path):
+    (tmp_path / "mine.py").write_text(SCALED_KERNELS)
+    wrong = ["shifts_rows", "reverses_w", "averages"]
+    impls = [f"+workload.impls.{name}={tmp_path}/mine.py:{name}" for name in ["right", *wrong]]
+    settings = ["device=cpu", "sizes=24x136x300", "iterations=quick", f"out={tmp_path}"]
+    rows = runner.run(["workload=fp8_gemm", "workload.scaling=row,block", *settings, *impls])
+    expected = {"torch": "ok", "ours": "skipped", "right": "ok", **dict.fromkeys(wrong, "wrong")}
+    for scaling in "row", "block":
+        assert rows[rows["case"] == scaling].set_index("impl")["status"].to_dict() == expected
+
+
+def test_scales_span_orders_of_magnitude_and_blocks_have_no_fast_mode():
+    _, _, x_scales, w_scales = case_of((300, 2000, 1000), scaling="block")[2].inputs
+    assert (x_scales.shape, w_scales.shape) == ((300, 8), (16, 8))
+    assert all(scales.max() > 50 * scales.min() > 0 for scales in (x_scales, w_scales))
+    with pytest.raises(Skip, match="use precision=fp8"):
+        case_of((1, 1, 1), "fp8_fast", "block")
+
+
+@pytest.mark.parametrize(
+    ("options", "timing"),
+    [([], "cold"), (["cache=warm"], "warm"), (["iterations=sustained"], "sustained")],
+)
+def test_a_problem_says_how_it_will_be_timed(jobs, options, timing):
+    (job,) = jobs("workload=fp8_gemm", "device=cpu", "sizes=8", *options)
+    assert [problem.timing for problem in load_workload(job.config).problems] == [timing]
+
+
+def test_a_race_under_load_is_among_the_leaders_of_the_bursts(monkeypatch):
+    times = {"quick": [4, 1, 3, 2], "sustained": [0, 3, 2, 4]}
+
+    def measure(index, *, iterations, **_):
+        return SimpleNamespace(median_s=times[iterations][index])
+
+    monkeypatch.setattr(rivals, "measure", measure)
+    winners = [rivals.fastest(range(4), [], timing) for timing in ("cold", "warm", "sustained")]
+    assert winners == [1, 1, 2]
+
+
+def test_measure_takes_a_time_budget():
+    calls = []
+    runner.measure(lambda: calls.append(time.sleep(0.01)), iterations="sustained", seconds=0.05)
+    assert 2 <= len(calls) < 100  # The policy's own two seconds would make 200.
+    with pytest.raises(BadInput, match="iterations=fixed"):
+        runner.measure(int, iterations="fixed", seconds=1)

@@ -3,25 +3,38 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable, Sequence
+import json
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 import torch
+from torch import Tensor
 
-from runner.kernels.cache import cached, look_up
-from runner.kernels.fp8.hopper.plan import plans, supports
+from runner.kernels.cache import look_up, store
+from runner.kernels.fp8.hopper import kernel as hopper
+from runner.kernels.fp8.hopper.cost import plans
+from runner.kernels.fp8.hopper.plan import supports
+from runner.kernels.fp8.hopper.tiling import tilings
+from runner.kernels.fp8.recipe import Recipe
 
 SHORT_LIST = 6
 #: How `tune`'s caller times a kernel. Reword it when that changes, so that old choices lapse.
-TIMING = "bursts, from a cold cache with no dirty lines"
+METHOD = "bursts or load; cold is a cache with no dirty lines"
 #: An edit to any of these may change which kernel is the fastest.
 SOURCES = [
-    Path(__file__).parent / name
-    for name in ("hopper/gemm.cu", "../ptx.cuh", "hopper/plan.py", "portable.py")
+    hopper.SOURCE,
+    *hopper.HEADERS,
+    *(
+        Path(__file__).parent / name
+        for name in ("hopper/tiling.py", "hopper/plan.py", "hopper/kernel.py")
+    ),
+    Path(__file__).with_name("portable.py"),
 ]
+#: The best kernels for these M are compiled at a weight's first call, and then serve any M.
+_TYPICAL_ROWS = (16, 32, 48, 64, 96, 128, 192, 256, 384, 512, 768, 1024, 1536, 2048, 4096, 2**20)
 
 
 class Gemm(Protocol):
@@ -32,70 +45,122 @@ class Gemm(Protocol):
     def label(self) -> str:
         """Tells a shape's candidates apart."""
 
+    @property
+    def variant(self) -> Hashable:
+        """What is compiled. It serves any M."""
+
     def build(self) -> object:
-        """Compile what can be compiled ahead of the first call."""
+        """Compile what can be compiled on any thread."""
 
-    def upcasts(self, x8: torch.Tensor, w8: torch.Tensor, scale: torch.Tensor) -> bool:
-        """Whether it multiplies in a wider type than FP8 on this card."""
+    def load(self, device: int) -> object:
+        """Do the rest of what a first call would do."""
 
-    def __call__(self, x8: torch.Tensor, w8: torch.Tensor, scale: torch.Tensor) -> torch.Tensor: ...
+    def upcasts(self) -> bool:
+        """Whether it multiplies in a wider type than FP8 on the current card."""
+
+    def __call__(
+        self,
+        x8: Tensor,
+        w8: Tensor,
+        x_scales: Tensor,
+        w_scales: Tensor | None = None,
+        bias: Tensor | None = None,
+    ) -> Tensor: ...
 
 
-def candidates(
-    shape: tuple[int, ...], device: torch.device, *, fast: bool, portable: bool
+def ranked(
+    shape: tuple[int, ...],
+    device: torch.device,
+    recipe: Recipe,
+    *,
+    portable: bool = False,
+    among: Iterable[Any] = (),
+    count: int | None = SHORT_LIST,
 ) -> Sequence[Gemm]:
-    """The likely fastest first. Only the path taken is imported, as Triton is slow to load."""
+    """The likely fastest kernels first, of all variants or of those in `among`."""
     (m, n, k), card = shape, torch.cuda.get_device_properties(device)
     sms = card.multi_processor_count
     if not portable and card.major == 9 and supports(n, k):
-        from runner.kernels.fp8.hopper.kernel import Kernel
+        every = plans(among or tilings(recipe), m, n, k, sms)
+        return [hopper.Kernel(plan) for plan in every[:count]]
 
-        return [Kernel(plan) for plan in plans(m, n, k, fast=fast, sms=sms)[:SHORT_LIST]]
-
-    from runner.kernels.fp8.portable import kernels
+    from runner.kernels.fp8.portable import fitting, preferred  # Triton is slow to load.
 
     limit = card.shared_memory_per_block_optin  # type: ignore[attr-defined]
-    return kernels(m, n, fast=fast, sms=sms, shared_limit=limit)
+    return preferred(among or fitting(recipe, n, k, limit), m, sms)[: count and min(count, 3)]
 
 
 def tune(
     shape: tuple[int, ...],
     device: torch.device,
-    seconds: Callable[[Gemm], float],
+    recipe: Recipe,
+    fastest: Callable[[Sequence[Gemm]], Gemm],
     *,
-    fast: bool,
+    timing: str = "cold",
     portable: bool = False,
 ) -> Gemm:
-    """The fastest candidate by `seconds`. It is timed once per card, and remembered on disk."""
-    kernels = candidates(shape, device, fast=fast, portable=portable)
+    """What `fastest` picks from the short list. That is asked once per card, and kept on disk."""
+    kernels = ranked(shape, device, recipe, portable=portable)
+    key, rows = _key(shape[1:], device, recipe, timing, portable), str(shape[0])
+    label = _choices(key).get(rows)
+    if known := [kernel for kernel in kernels if kernel.label == label]:
+        return known[0]
+    _build(kernels)
+    winner = fastest(kernels) if len(kernels) > 1 else kernels[0]
+    store(key, ".tuned", json.dumps(_choices(key) | {rows: winner.label}).encode())
+    forget()
+    return winner
 
-    def race() -> bytes:
-        with ThreadPoolExecutor() as pool:
-            list(pool.map(lambda kernel: kernel.build(), kernels))
-        return min(kernels, key=seconds).label.encode()
 
-    if len(kernels) == 1:
-        return kernels[0]
-    winner = cached(_key(shape, device, kernels), ".tuned", race)
+def forget() -> None:
+    """Makes `chosen` read the choices on disk again."""
+    _prepared.cache_clear()
     chosen.cache_clear()
-    return _labelled(kernels, winner)
+
+
+@lru_cache(maxsize=2**14)
+def chosen(shape: tuple[int, int, int], device: int, recipe: Recipe) -> Gemm:
+    """What `tune` found for a cold cache, or else the likely fastest. A new M compiles nothing."""
+    loaded = _prepared(shape[1:], device, recipe)
+    if shape[0] in loaded:
+        return loaded[shape[0]]
+    variants = dict.fromkeys(kernel.variant for kernel in loaded.values())
+    return ranked(shape, torch.device("cuda", device), recipe, among=variants, count=1)[0]
 
 
 @cache
-def chosen(shape: tuple[int, ...], device: torch.device, fast: bool) -> Gemm:
-    """What `tune` found if it has run, and else the first candidate. Nothing is timed."""
+def _prepared(weight: tuple[int, int], index: int, recipe: Recipe) -> dict[int, Gemm]:
+    """Loaded kernels by M: for the typical ones, and for those that were tuned."""
+    device = torch.device("cuda", index)
     major, minor = torch.cuda.get_device_capability(device)
     if (major, minor) < (8, 9):
         raise ValueError(f"fp8_gemm needs sm_89 or newer; {device} is sm_{major}{minor}")
-    kernels = candidates(shape, device, fast=fast, portable=False)
-    winner = look_up(_key(shape, device, kernels), ".tuned")
-    return kernels[0] if winner is None else _labelled(kernels, winner)
+    tuned = _choices(_key(weight, device, recipe, "cold", portable=False))
+    kernels = {}
+    for m in (*_TYPICAL_ROWS, *map(int, tuned)):
+        best = ranked((m, *weight), device, recipe)
+        kernels[m] = next((kernel for kernel in best if kernel.label == tuned.get(str(m))), best[0])
+    _build(kernels.values())
+    for kernel in kernels.values():
+        kernel.load(index)
+    return kernels
 
 
-def _key(shape: tuple[int, ...], device: torch.device, kernels: Sequence[Gemm]) -> object:
+def _build(kernels: Iterable[Gemm]) -> None:
+    distinct = {kernel.variant: kernel for kernel in kernels}
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(lambda kernel: kernel.build(), distinct.values()))
+
+
+def _key(
+    weight: tuple[int, ...], device: torch.device, recipe: Recipe, timing: str, portable: bool
+) -> object:
+    """A bias costs too little to change the choice."""
     sources = [hashlib.sha256(file.read_bytes()).hexdigest() for file in SOURCES]
-    return TIMING, sources, torch.cuda.get_device_name(device), tuple(shape), kernels
+    product = tuple(weight), recipe.scaling.value, recipe.fast
+    return METHOD, timing, sources, torch.cuda.get_device_name(device), product, portable
 
 
-def _labelled(kernels: Sequence[Gemm], label: bytes) -> Gemm:
-    return next(kernel for kernel in kernels if kernel.label == label.decode())
+def _choices(key: object) -> dict[str, str]:
+    """The winner's label by M."""
+    return json.loads(look_up(key, ".tuned") or "{}")

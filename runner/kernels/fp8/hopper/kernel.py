@@ -2,84 +2,142 @@
 
 from __future__ import annotations
 
+import struct
 import threading
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import torch
+from torch import Tensor
 
 from runner.kernels import driver
-from runner.kernels.fp8.hopper.plan import TILE_K, Plan
+from runner.kernels.fp8.hopper.plan import Plan
+from runner.kernels.fp8.hopper.tiling import TILE_K, Tiling
+from runner.kernels.fp8.recipe import scale_strides
 
-#: gemm.cu's `Arguments`: three tensor maps and two pointers, padded to a multiple of 64 bytes.
-ARGUMENT_BYTES = 448
-POINTER_WORDS = slice(48, 50)
+NAME = "fp8_gemm_hopper"
+SOURCE = Path(__file__).with_name("gemm.cu")
+HEADERS = [SOURCE.with_name("layout.cuh"), SOURCE.with_name("scales.cuh"), driver.PTX_WRAPPERS]
+
+# layout.cuh's `Arguments`: three tensor maps, what the plan fixes, and what each call sets.
+_PER_PLAN, _PER_CALL = struct.Struct("15I4x"), struct.Struct("QIIQIIQ")
+_PER_PLAN_AT = 3 * driver.TENSOR_MAP_BYTES
+_PER_CALL_AT = _PER_PLAN_AT + _PER_PLAN.size
+_ARGUMENT_BYTES = 512
+
+
+def compiled(tiling: Tiling) -> bytes:
+    headers = {file.name: file.read_text("utf-8") for file in HEADERS}
+    headers["tiling.h"] = tiling.header()
+    return driver.compile_cubin(SOURCE.name, SOURCE.read_text("utf-8"), headers, "sm_90a")
+
+
+@cache
+def _loaded(tiling: Tiling, device: int) -> tuple[Any, int]:
+    """The function, and how many of its blocks can run at once if they form clusters."""
+    with torch.cuda.device(device):
+        driver.ensure_context(device)
+        function = driver.load_function(compiled(tiling), NAME, tiling.shared_bytes)
+        if tiling.cluster == 1:
+            return function, 0
+        clusters = driver.resident_clusters(
+            function, tiling.cluster, tiling.threads, tiling.shared_bytes
+        )
+        return function, clusters * tiling.cluster
 
 
 @dataclass(frozen=True)
 class Kernel:
     plan: Plan
+    _launchers: dict[int, Launcher] = field(default_factory=dict, compare=False, repr=False)
 
-    name = "fp8_gemm_hopper"
+    name = NAME
 
     @property
     def label(self) -> str:
-        plan = self.plan
-        sharing = f" multicast={plan.sharing}" if plan.sharing > 1 else ""
-        split = f" split_k={plan.split}" if plan.split > 1 else ""
-        return f"hopper {plan.tile_m}x{plan.tile_n}x{TILE_K} stages={plan.stages}{sharing}{split}"
+        return f"hopper {self.plan.tiling.label}"
+
+    @property
+    def variant(self) -> Tiling:
+        return self.plan.tiling
 
     def build(self) -> bytes:
-        source = Path(__file__).with_name("gemm.cu").read_text("utf-8")
-        headers = {"plan.h": self.plan.header(), "ptx.cuh": driver.PTX_WRAPPERS.read_text("utf-8")}
-        return driver.compile_cubin("gemm.cu", source, headers, "sm_90a")
+        return compiled(self.plan.tiling)
 
-    def upcasts(self, x8: torch.Tensor, w8: torch.Tensor, scale: torch.Tensor) -> bool:
+    def load(self, device: int) -> None:
+        _loaded(self.plan.tiling, device)
+
+    def upcasts(self) -> bool:
         return False
 
-    def __call__(self, x8: torch.Tensor, w8: torch.Tensor, scale: torch.Tensor) -> torch.Tensor:
+    def __call__(
+        self,
+        x8: Tensor,
+        w8: Tensor,
+        x_scales: Tensor,
+        w_scales: Tensor | None = None,
+        bias: Tensor | None = None,
+    ) -> Tensor:
         """The operands must be contiguous, of the plan's shape and on the current device."""
-        out = x8.new_empty((self.plan.m, self.plan.n), dtype=torch.bfloat16)
-        device = out.get_device()
+        plan, device = self.plan, x8.get_device()
+        out = x8.new_empty((plan.m, plan.n), dtype=torch.bfloat16)
         driver.ensure_context(device)
-        stream = torch.cuda.current_stream(device).cuda_stream
-        _launcher(self, device).launch(
-            x8.data_ptr(), w8.data_ptr(), scale.data_ptr(), out.data_ptr(), stream
+        if device not in self._launchers:
+            self._launchers[device] = Launcher(plan, *_loaded(plan.tiling, device))
+        scaling = plan.tiling.recipe.scaling
+        per_call = (
+            *(x_scales.data_ptr(), *scale_strides(scaling, x_scales)),
+            *(0 if w_scales is None else w_scales.data_ptr(), *scale_strides(scaling, w_scales)),
+            0 if bias is None else bias.data_ptr(),
+        )
+        self._launchers[device].launch(
+            x8.data_ptr(), w8.data_ptr(), out.data_ptr(), per_call, driver.current_stream(device)
         )
         return out
 
 
 class Launcher:
-    """A kernel loaded on the current device, and the argument that all its launches reuse."""
+    """A loaded kernel at one shape, and the argument that all its launches reuse."""
 
-    def __init__(self, kernel: Kernel) -> None:
-        plan = kernel.plan
-        function = driver.load_function(kernel.build(), kernel.name, plan.shared_bytes)
-        blocks = plan.sms if plan.persistent else plan.blocks
-        if plan.persistent and plan.cluster > 1:
-            resident = driver.resident_clusters(
-                function, plan.cluster, plan.threads, plan.shared_bytes
-            )
-            blocks = min(blocks // plan.cluster, resident) * plan.cluster
-        self._grid = function, blocks, plan.threads, plan.shared_bytes
+    def __init__(self, plan: Plan, function: Any, resident: int) -> None:
+        tiling = plan.tiling
+        blocks = plan.blocks
+        if tiling.split == 1:
+            blocks = min(blocks, plan.sms - plan.sms % tiling.cluster, resident or plan.sms)
+        self._argument, self._lock = driver.Struct(_ARGUMENT_BYTES), threading.Lock()
+        self._launch = driver.Launch(
+            function, blocks, tiling.threads, tiling.shared_bytes, self._argument, overlaps=True
+        )
+        _PER_PLAN.pack_into(self._argument.words, _PER_PLAN_AT, *_per_plan(plan))
 
-        self._argument, self._lock = driver.Struct(ARGUMENT_BYTES), threading.Lock()
         x, w, out = (self._argument.address + i * driver.TENSOR_MAP_BYTES for i in range(3))
-        self._x = driver.TensorMap(x, (plan.m, plan.k), (plan.x_rows, TILE_K), 1)
-        self._w = driver.TensorMap(w, (plan.n, plan.k), (plan.tile_n // plan.sharing, TILE_K), 1)
-        self._out = driver.TensorMap(out, (plan.m, plan.n), (16, plan.chunk_n), 2)
+        x_box, w_box = tiling.x_box, tiling.tile_n // tiling.share_w
+        self._x = driver.TensorMap(x, (plan.m, plan.k), (x_box, TILE_K), 1)
+        # Memory delivers two neighbouring steps faster together.
+        self._w = driver.TensorMap(
+            w, (plan.n, plan.k), (w_box, TILE_K), 1, 256 if plan.m <= 128 else 128
+        )
+        chunk = 16 * tiling.team, tiling.chunk_b
+        self._out = driver.TensorMap(
+            out, (plan.m, plan.n), chunk[::-1] if tiling.swap else chunk, 2
+        )
 
-    def launch(self, x: int, w: int, scale: int, out: int, stream: int) -> None:
+    def launch(self, x: int, w: int, out: int, per_call: tuple[int, ...], stream: int) -> None:
         with self._lock:
             self._x.point_at(x)
             self._w.point_at(w)
             self._out.point_at(out)
-            self._argument.words[POINTER_WORDS] = [scale, out]
-            driver.launch(*self._grid, stream, self._argument)
+            _PER_CALL.pack_into(self._argument.words, _PER_CALL_AT, *per_call)
+            self._launch(stream)
 
 
-@cache
-def _launcher(kernel: Kernel, device: int) -> Launcher:
-    with torch.cuda.device(device):
-        return Launcher(kernel)
+def _per_plan(plan: Plan) -> list[int]:
+    last_band, last_height = divmod(plan.down - 1, plan.band_height)
+    divisors = plan.band_height * plan.across, plan.band_height, last_height + 1
+    return [
+        *(word for divisor in divisors for word in (divisor, (2**32 - 1) // divisor)),
+        *(plan.down * plan.across, plan.across, last_band, plan.steps, plan.run),
+        *(plan.m, plan.n, plan.k, plan.streams_w),
+    ]

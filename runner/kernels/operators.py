@@ -1,0 +1,16 @@
+"""Makes a kernel an operator, which `torch.compile` keeps in its graph without looking inside."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import torch
+
+
+def register(schema: str, run: Callable[..., object], outputs: Callable[..., object]) -> None:
+    """`outputs` only allocates, which tells the compiler their shapes and strides."""
+    name, bracket, signature = schema.partition("(")
+    name = f"runner::{name}"
+    torch.library.define(name, bracket + signature, tags=(torch.Tag.needs_exact_strides,))
+    torch.library.impl(name, "default", run)
+    torch.library.register_fake(name, outputs)
