@@ -1,14 +1,10 @@
 """How far a row is from its limit."""
 
 import json
-from itertools import product
 
 import pytest
 
 import runner
-from runner.config.schema import PRECISIONS
-from runner.measurement import ceilings
-from runner.report.page import cards
 from tests.report.browsing import FORMAT_1, H100, Table, plots
 
 H100_SXM = {"capability": "9.0", "sm_count": 132, "top_clock_mhz": 1980, "l2_bytes": 50 * 2**20}
@@ -100,10 +96,3 @@ def test_an_unknown_card_is_held_only_to_what_was_measured(report, on_card):
     assert (lines[0]["limit"], lines[0]["basis"]) == ("1250 GB/s", "of a large copy")
     burst = plots(body.locator("#limit"))[0]
     assert burst["legend"] == ["burst", "100 TFLOPS, sustained here, which a burst can pass"]
-
-
-def test_the_page_and_the_runner_agree_on_every_cards_rates():
-    capabilities = product(range(7, 14), range(10))
-    names = ["NVIDIA H100", "NVIDIA GeForce RTX", *ceilings._CUT_DOWN]
-    for card in product(capabilities, names, PRECISIONS):
-        assert cards.operations_per_clock(*card) == ceilings.operations_per_clock(*card)

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from statistics import median
 from typing import Any
 
+from runner.measurement.cards import operations_per_clock
 from runner.report import units
-from runner.report.page.cards import operations_per_clock
 from runner.report.page.entries import Entry, grouped
 from runner.store.read import read_environment
 

@@ -1,9 +1,8 @@
-"""A card's full rates, from what a saved run says of it."""
+"""What each kind of card can do in a clock. Reports read this too, so it must not load torch."""
 
 from __future__ import annotations
 
-# Dense operations per clock per SM, as in `measurement/ceilings.py`, which can't be imported
-# without torch. A test keeps the two equal.
+# Dense operations per clock per SM. Only the sm_90 row has been checked on hardware.
 _COLUMNS = ("fp64", "fp32", "tf32", "fp16", "fp8", "int8", "nvfp4")
 _PER_CLOCK = {
     (8, 0): (128, 128, 1024, 2048, None, 4096, None),
@@ -14,7 +13,9 @@ _PER_CLOCK = {
     (12, 0): (4, 256, 512, 1024, 2048, 2048, 4096),
 }
 _SAME_RATE_AS = {"bf16": "fp16", "fp16_acc16": "fp16", "fp8_fast": "fp8"}
+#: GeForce cards run these at half rate, because they accumulate in fp32.
 _HALVED_ON_GEFORCE = ("tf32", "fp16", "bf16", "fp8", "fp8_fast")
+#: Sold with tensor cores cut down by an amount that the architecture doesn't tell.
 _CUT_DOWN = ("H20", "H800", "A10", "A10G", "L40", "L20", "L2")
 
 
