@@ -12,6 +12,8 @@ from runner.store.records import Pace
 
 #: Keeps the fit solvable where a ruler never moved.
 _RIDGE = 1e-5
+#: A call may suffer from its neighbours somewhat more than any ruler does.
+_MOST_SENSITIVE = 1.25
 
 
 class Paced(NamedTuple):
@@ -35,7 +37,8 @@ def at_one_pace(before: Any, after: Any) -> Paced | None:
     rulers = logs[:, 1:] - logs[:, 1:].mean(axis=0)
     times = (logs[:, 0] - rulers @ shares).tolist()
     # A call may follow the rulers more than its samples showed, as when the host was steady.
-    unseen = max(1 - shares.sum(), 0) * (rulers[len(old) :].mean(0) - rulers[: len(old)].mean(0))
+    moved = rulers[len(old) :].mean(axis=0) - rulers[: len(old)].mean(axis=0)
+    unseen = _MOST_SENSITIVE * max(1 - shares.sum(), 0) * moved
     return Paced(times[: len(old)], times[len(old) :], max(*unseen, 0), -min(*unseen, 0))
 
 

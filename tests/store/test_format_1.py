@@ -1,5 +1,6 @@
 """Real H100 runs in format 1. Every release must open them whole, so never edit them."""
 
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -30,6 +31,20 @@ def test_its_config_runs_the_same_sizes_without_trust(run, jobs):
     rows = runner.load(run)
     assert job.config.workload["name"] == rows["workload"][0]
     assert set(job.config.sizes.shapes) <= set(rows["size"])
+
+
+@pytest.mark.parametrize("run", RUNS, ids=lambda run: run.name)
+def test_a_finished_run_resumes_to_itself_and_compares_with_itself(run, command, tmp_path):
+    copy = shutil.copytree(run, tmp_path / "copy")
+    assert command("resume", copy).code == command("compare", run, copy).code == 0
+    ratios = runner.compare(run, copy)["ratio"].dropna()
+    assert list(ratios) == [1] * runner.load(run)["status"].eq("ok").sum()
+
+
+def test_a_run_is_reproduced_on_another_device(cli):
+    done = cli("reproduce", RUNS[0], "device=cpu", "sizes=512", "iterations=quick")
+    assert (done.code, done.rows.set_index("impl")["status"]["torch"]) == (0, "ok"), done.err
+    assert "Only in OLD: fp8_gemm fp8 512x512x512 cublas" in done.out
 
 
 def test_overriding_a_swept_key_leaves_one_job_of_a_saved_sweep(saved_job, jobs, tmp_path):
