@@ -1,100 +1,86 @@
 // out = softmax(q @ kᵀ × scale) @ v on Hopper, from the tiles that quantize.cu wrote.
 //
-// A block takes one tile of queries at a time through all the keys that it sees. One thread, the
-// producer, keeps a ring of key tiles in shared memory filled. Two groups of four warps, the
-// consumers, each take 64 of the queries. They take turns on the tensor cores, so that one's
-// softmax overlaps the other's products.
-//
-// The blocks of a cluster take neighbouring tiles of queries, and each loads a slice of the keys
-// for all. Alone, they would ask for about as much as L2 can deliver.
+// A block takes one tile of queries at a time through all the keys that it sees. One warp, the
+// producer, keeps a ring of tiles in shared memory filled. Two groups of four warps, the consumers,
+// each take 64 of the queries. They take turns on the tensor cores, so that one's softmax overlaps
+// the other's products.
 
 #include "tiles.cuh"
 #include "instructions.cuh"
+#include "rounding.cuh"
 #include "softmax.cuh"
 
 constexpr u32 WARPS = 8;  // Of consumers.
 
-// ---- Shared memory: two rings of tiles, each slot with a pair of barriers
+// ---- Shared memory: the ring's slots, the queries in int8, then two barriers for each slot
 
 extern __shared__ __align__(1024) char shared[];
 
-template <u32 SLOTS, u32 SLOT_BYTES, u32 START, u32 FIRST_BARRIER> struct Ring {
-  u32 slot = 0, parity = 0;  // The parity flips with each lap.
+DEVICE u32 slot_at(u32 slot) { return u32(__cvta_generic_to_shared(shared)) + slot * SLOT_BYTES; }
+DEVICE u32 queries_at() { return slot_at(STAGES); }
 
-  static u32 origin() { return u32(__cvta_generic_to_shared(shared)); }
-  u32 tile() const { return origin() + START + slot * SLOT_BYTES; }
-  u32 full() const { return origin() + BARRIERS_AT + 16 * (FIRST_BARRIER + slot); }
+// A place in the ring. The parity flips with each lap.
+struct Cursor {
+  u32 slot = 0, parity = 0;
+
+  u32 tile() const { return slot_at(slot); }
+  u32 full() const { return queries_at() + TILE * WIDTH + 16 * slot; }
   u32 empty() const { return full() + 8; }
   void advance() {
-    if (++slot == SLOTS) slot = 0, parity ^= 1;
-  }
-  static void set_up(u32 readers) {
-#pragma unroll
-    for (u32 slot = 0; slot < SLOTS; ++slot) {
-      barrier_init(Ring{slot}.full(), 1);
-      barrier_init(Ring{slot}.empty(), readers);
-    }
+    if (++slot == STAGES) slot = 0, parity ^= 1;
   }
 };
-
-using KeyRing = Ring<STAGES, KEY_SLOT_BYTES, 0, 0>;
-using QueryRing = Ring<2, QUERY_SLOT_BYTES, STAGES * KEY_SLOT_BYTES, STAGES>;
 
 // ---- Which block computes what
 
-DEVICE u32 rank() { return blockIdx.x % CLUSTER; }
-
 struct Task {
-  u32 head;        // Counted through the batch.
-  u32 query_tile;  // It may lie beyond the end, for the sake of the cluster's other block.
-  u32 key_tiles;
+  u32 head;  // Counted through the batch.
+  u32 query_tile, key_tiles;
+
+  u16* row_in(const Tensor& tensor, u32 heads, u32 query) const {
+    return tensor.at(head / heads, head % heads, query);
+  }
 };
 
 // Heads go in order, so that the keys in use fit in L2. Under a causal mask, late queries see more
-// keys than early ones, so a cluster takes one span of each kind, and all get the same work.
+// keys than early ones, so a block takes one tile of each kind, and all get the same work.
 template <typename Visit> DEVICE void for_each_task(const Arguments& args, Visit visit) {
-  const u32 spans = (args.tiles_of_queries() + CLUSTER - 1) / CLUSTER;
-  const u32 shares = CAUSAL ? (spans + 1) / 2 : spans, all = args.batch * args.heads * shares;
+  const u32 tiles = args.tiles_of_queries(), shares = CAUSAL ? (tiles + 1) / 2 : tiles;
 #pragma unroll 1
-  for (u32 share = blockIdx.x / CLUSTER; share < all; share += gridDim.x / CLUSTER) {
+  for (u32 share = blockIdx.x; share < args.batch * args.heads * shares; share += gridDim.x) {
     const u32 early = share % shares;
 #pragma unroll 1
-    for (u32 span = CAUSAL ? spans - 1 - early : early;; span = early) {
-      const u32 key_tiles = min(args.tiles_of_keys(), CAUSAL ? (span + 1) * CLUSTER : ~0u);
-      visit(Task{share / shares, span * CLUSTER + rank(), key_tiles});
-      if (span == early) break;
+    for (u32 tile = CAUSAL ? tiles - 1 - early : early;; tile = early) {
+      visit(Task{share / shares, tile, min(args.tiles_of_keys(), CAUSAL ? tile + 1 : ~0u)});
+      if (tile == early) break;
     }
   }
 }
 
 // ---- The producer
 
-DEVICE void produce(const Arguments& args) {
-  constexpr u32 SLICE = KEY_TILE_BYTES / CLUSTER;
-  QueryRing queries;
-  KeyRing keys;
+DEVICE void produce(const Arguments& args, u32 lane) {
+  Cursor at;
   for_each_task(args, [&](Task task) {
-    const u32 per_head = args.tiles_of_queries();
-    const u64 query_tile = u64(task.head) * per_head + min(task.query_tile, per_head - 1);
-    wait(queries.empty(), queries.parity ^ 1);
-    arrive_expecting(queries.full(), QUERY_TILE_BYTES);
-    bulk_load<1>(queries.tile(), args.query_tiles + query_tile * QUERY_TILE_BYTES,
-                 QUERY_TILE_BYTES, queries.full());
-    queries.advance();
-
-    const u64 first = u64(task.head / args.group()) * args.tiles_of_keys();
+    // The consumers are a few tiles behind, and will need these queries then.
+    const u32 first = task.query_tile * TILE;
 #pragma unroll 1
-    for (u32 tile = 0; tile < task.key_tiles; ++tile, keys.advance()) {
-      const char* from = args.key_tiles + (first + tile) * KEY_TILE_BYTES;
-      wait(keys.empty(), keys.parity ^ 1);
-      arrive_expecting(keys.full(), KEY_TILE_BYTES);
-      bulk_load<CLUSTER>(keys.tile() + rank() * SLICE, from + rank() * SLICE, SLICE, keys.full());
+    for (u32 query = first + lane; query < min(first + TILE, args.queries); query += 32)
+      for (u32 channel = 0; channel < WIDTH; channel += 64)
+        prefetch_line(task.row_in(args.q, args.heads, query) + channel);
+
+    const char* from = args.tile(task.head / args.group(), 0);
+    wait_for_previous_kernel();
+#pragma unroll 1
+    for (u32 tile = 0; tile < task.key_tiles; ++tile, from += TILE_BYTES, at.advance()) {
+      if (elect_one()) {
+        wait(at.empty(), at.parity ^ 1);
+        arrive_expecting(at.full(), TILE_BYTES);
+        bulk_load(at.tile(), from, TILE_BYTES, at.full());
+      }
+      __syncwarp();
     }
   });
-  // A block must outlive its neighbour's last arrivals at its barriers.
-  if (CLUSTER > 1)
-#pragma unroll 1
-    for (u32 i = 0; i < STAGES; ++i, keys.advance()) wait(keys.empty(), keys.parity ^ 1);
 }
 
 // ---- The consumers
@@ -102,26 +88,21 @@ DEVICE void produce(const Arguments& args) {
 struct Consumer {
   const Arguments& args;
   const u32 warp, lane;
-  QueryRing queries;
-  KeyRing keys, values;  // The values trail the keys by one tile.
-  u32 first_row;         // The thread's other query is 8 rows below.
+  Cursor keys, values;  // The values trail the keys by one tile.
+  u32 first_query;      // The thread's other one is 8 rows below.
   float query_scale[2];
   u32 weights[SCORES / 4];
 
   void run() {
+    wait_for_previous_kernel();
     if (group() == 1) end_turn();
     for_each_task(args, [&](Task task) { attend(task); });
     if (group() == 0) begin_turn();
   }
 
   void attend(Task task) {
-    const u32 row = warp * 16 + lane / 4;
-    first_row = task.query_tile * TILE + row;
-    wait(queries.full(), queries.parity);
-#pragma unroll
-    for (u32 i = 0; i < 2; ++i)
-      query_scale[i] = load_float(queries.tile() + QUERY_SCALES_AT + 4 * (row + 8 * i)) *
-                       (1.44269504f * DOUBLING);
+    first_query = task.query_tile * TILE + warp * 16 + lane / 4;
+    quantize_queries(task);
 
     // The first tile always goes through the mask, which saves the code of one more step.
     const u32 unmasked = min(args.keys / TILE, CAUSAL ? task.query_tile : ~0u);
@@ -132,16 +113,46 @@ struct Consumer {
     for (; tile < unmasked; ++tile) step<true, true, false>(softmax, tile);
 #pragma unroll 1
     for (; tile < task.key_tiles; ++tile) step<true, true, true>(softmax, tile);
-    __syncwarp();
-    if (lane == 0) arrive(queries.empty());
-    queries.advance();
     step<false, true, false>(softmax, tile);
 
 #pragma unroll
-    for (u32 i = 0; i < 2; ++i)
-      if (first_row + 8 * i < args.queries)
-        softmax.store(i, args.out.at(task.head / args.heads, task.head % args.heads,
-                                     first_row + 8 * i));
+    for (u32 row = 0; row < 2; ++row)
+      if (query(row) < args.queries)
+        softmax.store(row, task.row_in(args.out, args.heads, query(row)));
+  }
+
+  // The four threads that will hold a query's scores each take a quarter of its chunks. The turns
+  // order these writes after the group's last use of the old queries, and before its next.
+  void quantize_queries(Task task) {
+    constexpr u32 PARTS = CHUNKS / 4;
+    const auto chunk = [&](u32 part) { return 4 * part + lane % 4; };
+    float x[2][PARTS][16], factor[PARTS][16];
+#pragma unroll
+    for (u32 part = 0; part < PARTS; ++part) {
+      load_chunk(args.smoothing[task.head / args.group()].query_factor, chunk(part), factor[part]);
+#pragma unroll
+      for (u32 row = 0; row < 2; ++row)
+        load_chunk(task.row_in(args.q, args.heads, min(query(row), args.queries - 1)), chunk(part),
+                   true, x[row][part]);
+    }
+#pragma unroll
+    for (u32 row = 0; row < 2; ++row) {
+      float largest = 0;
+#pragma unroll
+      for (u32 part = 0; part < PARTS; ++part) {
+#pragma unroll
+        for (u32 i = 0; i < 16; ++i) x[row][part][i] *= factor[part][i];
+        largest = larger(largest, hadamard(x[row][part]));
+      }
+      largest = largest_in_lanes<4>(largest);
+      // The scale stays positive, so that the largest score is the largest logit.
+      query_scale[row] = largest * fabsf(args.scale) * (LOG2_E * DOUBLING / 127 / 16);
+#pragma unroll
+      for (u32 part = 0; part < PARTS; ++part)
+        store_16_bytes(queries_at() + place<WIDTH>(query(row) % TILE, 16 * chunk(part)),
+                       pack_int8(x[row][part], copysignf(gain(largest, 127), args.scale)));
+    }
+    publish_to_tma();  // The tensor cores read as TMA does.
   }
 
   // Makes the weights for a tile of KEYS, while those of the tile before multiply its VALUES.
@@ -154,9 +165,8 @@ struct Consumer {
     begin_turn();
     wgmma_begin();
     if (KEYS) start_scores(scores);
-    if (TURNS == 2) end_turn();
     if (VALUES) start_products(products);
-    if (TURNS != 2) end_turn();
+    end_turn();
 
     const float value_scale = VALUES ? load_float(values.tile() + SCALES_AT + 4) : 0;
     if (KEYS) {
@@ -174,14 +184,16 @@ struct Consumer {
       wgmma_wait<0>();
       pin(products);
       pin_integers(weights);
-      release_values();
+      __syncwarp();
+      if (lane == 0) arrive(values.empty());
+      values.advance();
     }
     if (KEYS) pack_weights(codes, weights);
     if (VALUES) softmax.add(products, earlier_top, value_scale);
   }
 
   void start_scores(int* scores) const {
-    const u64 q = describe_rows<WIDTH>(queries.tile() + group() * 64 * WIDTH);
+    const u64 q = describe_rows<WIDTH>(queries_at() + group() * 64 * WIDTH);
     const u64 k = describe_rows<WIDTH>(keys.tile());
     wgmma_int8<false>(scores, q, k);
 #pragma unroll
@@ -199,44 +211,33 @@ struct Consumer {
 
   // How many of a tile's keys a row sees, if that is between none and all.
   int visible(u32 row, u32 tile) const {
-    return min(args.keys, CAUSAL ? first_row + 8 * row + 1 : ~0u) - tile * TILE;
+    return min(args.keys, CAUSAL ? query(row) + 1 : ~0u) - tile * TILE;
   }
 
-  // Tells each producer that writes to this slot that this warp is done with it.
-  void release_values() {
-    __syncwarp();
-    if (lane < CLUSTER)
-      CLUSTER > 1 ? arrive_remote(in_block(values.empty(), lane)) : arrive(values.empty());
-    values.advance();
-  }
-
+  u32 query(u32 row) const { return first_query + 8 * row; }
   u32 group() const { return warp / 4; }
-  void begin_turn() const { if (TURNS) wait_for_group(2 + group()); }
-  void end_turn() const { if (TURNS) signal_group(3 - group()); }
+  void begin_turn() const { wait_for_group(2 + group()); }
+  void end_turn() const { signal_group(3 - group()); }
 };
 
 extern "C" __global__ void __launch_bounds__(ATTEND_THREADS, 1)
-#if CLUSTER > 1
-    __cluster_dims__(CLUSTER, 1, 1)
-#endif
-        attention8_attend(const __grid_constant__ Arguments args) {
+    attention8_attend(const __grid_constant__ Arguments args) {
   // The shuffle shows the compiler that a warp's lanes agree.
-  const u32 warp = __shfl_sync(~0u, threadIdx.x / 32, 0);
-  if (threadIdx.x == 0) {
-    QueryRing::set_up(WARPS);
-    KeyRing::set_up(WARPS * CLUSTER);
+  const u32 warp = __shfl_sync(~0u, threadIdx.x / 32, 0), lane = threadIdx.x % 32;
+  if (threadIdx.x < STAGES) {
+    barrier_init(Cursor{threadIdx.x}.full(), 1);
+    barrier_init(Cursor{threadIdx.x}.empty(), WARPS);
     publish_barriers();
   }
   __syncthreads();
-  if (CLUSTER > 1) cluster_arrive(), cluster_wait();
 
   // The producer has a whole group of warps, which gives its registers away.
   if (warp >= WARPS) {
     shrink_registers<24>();
-    if (warp == WARPS && elect_one()) produce(args);
+    if (warp == WARPS) produce(args, lane);
   } else {
     grow_registers<240>();
-    Consumer consumer{args, warp, threadIdx.x % 32};
+    Consumer consumer{args, warp, lane};
     consumer.run();
   }
 }

@@ -5,9 +5,10 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from runner.kernels.arguments import common_gpu
+from runner.kernels.arguments import check_type, common_gpu, on_device
 from runner.kernels.attention8 import kernel
-from runner.kernels.attention8.plan import TILE, WIDTHS, Plan
+from runner.kernels.attention8.plan import WIDTHS, Plan
+from runner.kernels.operators import register
 
 #: Of one tensor, over its batch and heads. The kernels count them in 32 bits.
 MAX_TOKENS = 2**29
@@ -24,15 +25,12 @@ def attention(
     """
     _check(q, k, v)
     common_gpu(q=q, k=k, v=v)
-    scale = q.shape[3] ** -0.5 if scale is None else scale
-    return torch.ops.runner.attention(q, k, v, bool(causal), float(scale))
+    return torch.ops.runner.attention(q, k, v, bool(causal), scale)
 
 
 def _check(q: Tensor, k: Tensor, v: Tensor) -> None:
     for name, x in (("q", q), ("k", k), ("v", v)):
-        found = x.dtype if isinstance(x, Tensor) else type(x).__name__
-        if found != torch.bfloat16:
-            raise TypeError(f"{name} must be a tensor of torch.bfloat16, not {found}")
+        check_type(name, x, torch.bfloat16)
         if x.dim() != 4 or x.numel() == 0:
             raise ValueError(
                 f"{name} must be [batch, heads, tokens, width] and not empty, not {list(x.shape)}"
@@ -55,21 +53,21 @@ def _check(q: Tensor, k: Tensor, v: Tensor) -> None:
         )
 
 
-def _launch(q: Tensor, k: Tensor, v: Tensor, causal: bool, scale: float) -> Tensor:
+def _launch(q: Tensor, k: Tensor, v: Tensor, causal: bool, scale: float | None) -> Tensor:
     major, minor = torch.cuda.get_device_capability(q.device)
     if major != 9:
         raise ValueError(f"attention needs a Hopper card (sm_90); {q.device} is sm_{major}{minor}")
     width = q.shape[3]
     if max(q.numel(), k.numel()) > MAX_TOKENS * width:
         raise ValueError(f"batch × heads × tokens may be at most {MAX_TOKENS:,}: split the batch")
-    plan = Plan(width, causal, cluster=2 if q.shape[2] > TILE else 1)
     out = _new_output(q, k, v, causal, scale)
-    with torch.cuda.device(q.device):
-        kernel.run(plan, _aligned(q), _aligned(k), _aligned(v), out, scale)
+    scale = width**-0.5 if scale is None else scale
+    with on_device(q.get_device()):
+        kernel.run(Plan(width, causal), _aligned(q), _aligned(k), _aligned(v), out, scale)
     return out
 
 
-def _new_output(q: Tensor, k: Tensor, v: Tensor, causal: bool, scale: float) -> Tensor:
+def _new_output(q: Tensor, k: Tensor, v: Tensor, causal: bool, scale: float | None) -> Tensor:
     """A token's heads lie side by side if they do in q, so that joining them copies nothing."""
     batch, heads, queries, width = q.shape
     if q.stride(1) < q.stride(2):
@@ -85,9 +83,8 @@ def _aligned(x: Tensor) -> Tensor:
     return x.clone(memory_format=torch.contiguous_format)
 
 
-_OPERATOR = "runner::attention"
-torch.library.define(
-    _OPERATOR, "(Tensor q, Tensor k, Tensor v, bool causal, float scale) -> Tensor"
+register(
+    "attention(Tensor q, Tensor k, Tensor v, bool causal, float? scale) -> Tensor",
+    _launch,
+    _new_output,
 )
-torch.library.impl(_OPERATOR, "cuda", _launch)
-torch.library.register_fake(_OPERATOR, _new_output)

@@ -33,7 +33,12 @@ DEVICE u32 pack_e4m3(float a, float b, float c, float d) {
   return bytes;
 }
 
-// ---- Shared memory
+// ---- Memory
+
+DEVICE void load_4_floats(const float* from, float* to) {
+  asm volatile("ld.global.v4.f32 {%0, %1, %2, %3}, [%4];"
+               : "=f"(to[0]), "=f"(to[1]), "=f"(to[2]), "=f"(to[3]) : "l"(from) : "memory");
+}
 
 DEVICE float load_float(u32 from) {
   float value;
@@ -41,18 +46,20 @@ DEVICE float load_float(u32 from) {
   return value;
 }
 
-// Copies bytes into the same place in each of the cluster's BLOCKS, or into this block alone.
-template <u32 BLOCKS> DEVICE void bulk_load(u32 to, const char* from, u32 bytes, u32 barrier) {
-  constexpr u16 MASK = (1 << BLOCKS) - 1;
-  if constexpr (BLOCKS > 1)
-    asm volatile(
-        "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
-        " [%0], [%1], %2, [%3], %4;" ::"r"(to), "l"(from), "r"(bytes), "r"(barrier), "h"(MASK)
-        : "memory");
-  else
-    asm volatile(
-        "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
-        ::"r"(to), "l"(from), "r"(bytes), "r"(barrier) : "memory");
+DEVICE void store_16_bytes(u32 to, uint4 v) {
+  asm volatile("st.shared.v4.u32 [%0], {%1, %2, %3, %4};"
+               ::"r"(to), "r"(v.x), "r"(v.y), "r"(v.z), "r"(v.w) : "memory");
+}
+
+DEVICE void bulk_load(u32 to, const char* from, u32 bytes, u32 barrier) {
+  asm volatile(
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
+      ::"r"(to), "l"(from), "r"(bytes), "r"(barrier) : "memory");
+}
+
+// Brings the 128 bytes around an address into L2.
+DEVICE void prefetch_line(const void* from) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(from));
 }
 
 // Two groups of four warps meet at a numbered barrier: one waits there, and the other passes by.

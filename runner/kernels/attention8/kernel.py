@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import ctypes
 import struct
+import threading
 from functools import cache
 from pathlib import Path
 
@@ -13,8 +13,8 @@ from torch import Tensor
 from runner.kernels import driver
 from runner.kernels.attention8.plan import ATTEND_THREADS, SURVEY_THREADS, TILE, Plan, ceil_div
 
-#: tiles.cuh's `Arguments`: four tensors with strides, three buffers, five sizes and the scale.
-ARGUMENTS = struct.Struct("16Q 3Q 5I f")
+#: tiles.cuh's `Arguments`: four tensors with strides, two buffers, five sizes and the scale.
+ARGUMENTS = struct.Struct("16Q 2Q 5I f")
 
 
 def build(plan: Plan, source: str) -> bytes:
@@ -33,45 +33,39 @@ def run(plan: Plan, q: Tensor, k: Tensor, v: Tensor, out: Tensor, scale: float) 
 
 
 class Launcher:
-    """The kernels, loaded on the current device."""
+    """The kernels, loaded on the current device, and the argument that all their launches reuse."""
 
     def __init__(self, plan: Plan, device: int) -> None:
-        self._plan = plan
-        quantizers = build(plan, "quantize.cu")
-        self._survey = driver.load_function(quantizers, "attention8_survey", 0)
-        self._quantize = driver.load_function(quantizers, "attention8_quantize", 0)
-        self._attend = driver.load_function(
-            build(plan, "attend.cu"), "attention8_attend", plan.shared_bytes
+        self._plan, self._device = plan, device
+        self._argument, self._lock = driver.Struct(ARGUMENTS.size), threading.Lock()
+        quantizers, shared_bytes = build(plan, "quantize.cu"), plan.shared_bytes
+        survey = driver.load_function(quantizers, "attention8_survey", 0)
+        quantize = driver.load_function(quantizers, "attention8_quantize", 0)
+        attend = driver.load_function(build(plan, "attend.cu"), "attention8_attend", shared_bytes)
+        # The survey waits for the inputs, so the others may start early. Each call sets the grids.
+        self._launches = (
+            driver.Launch(survey, 1, SURVEY_THREADS, 0, self._argument),
+            driver.Launch(quantize, 1, plan.quantize_threads, 0, self._argument, overlaps=True),
+            driver.Launch(attend, 1, ATTEND_THREADS, shared_bytes, self._argument, overlaps=True),
         )
-        self._clusters = torch.cuda.get_device_properties(device).multi_processor_count
-        if plan.cluster > 1:
-            self._clusters = driver.resident_clusters(
-                self._attend, plan.cluster, ATTEND_THREADS, plan.shared_bytes
-            )
+        self._sms = torch.cuda.get_device_properties(device).multi_processor_count
 
     def launch(self, q: Tensor, k: Tensor, v: Tensor, out: Tensor, scale: float) -> None:
-        plan = self._plan
-        (batch, heads, queries, _), (_, kv_heads, keys, _) = q.shape, k.shape
-        query_tiles = batch * heads * ceil_div(queries, TILE)
-        key_tiles = batch * kv_heads * ceil_div(keys, TILE)
-        smoothing_bytes = batch * kv_heads * 2 * plan.width * 4
-        key_tiles_at = smoothing_bytes + query_tiles * plan.query_tile_bytes
-        scratch = q.new_empty(key_tiles_at + key_tiles * plan.key_tile_bytes, dtype=torch.uint8)
+        (batch, heads, queries, width), (_, kv_heads, keys, _) = q.shape, k.shape
+        tiles = batch * kv_heads * ceil_div(keys, TILE)
+        smoothing_bytes = batch * kv_heads * 2 * width * 4
+        scratch = q.new_empty(smoothing_bytes + tiles * self._plan.tile_bytes, dtype=torch.uint8)
 
         tensors = [word for x in (q, k, v, out) for word in (x.data_ptr(), *x.stride()[:3])]
-        buffers = [scratch.data_ptr() + offset for offset in (0, smoothing_bytes, key_tiles_at)]
-        packed = ARGUMENTS.pack(*tensors, *buffers, batch, heads, kv_heads, queries, keys, scale)
-        argument = driver.Struct(ARGUMENTS.size)
-        ctypes.memmove(argument.address, packed, ARGUMENTS.size)
-
-        stream = torch.cuda.current_stream().cuda_stream
-        clusters = min(self._clusters, batch * heads * ceil_div(queries, TILE * plan.cluster))
-        for function, blocks, threads, shared_bytes in (
-            (self._survey, batch * kv_heads, SURVEY_THREADS, 0),
-            (self._quantize, query_tiles + 2 * key_tiles, plan.quantize_threads, 0),
-            (self._attend, clusters * plan.cluster, ATTEND_THREADS, plan.shared_bytes),
-        ):
-            driver.launch(function, blocks, threads, shared_bytes, stream, argument)
+        buffers = scratch.data_ptr(), scratch.data_ptr() + smoothing_bytes
+        sizes = batch, heads, kv_heads, queries, keys
+        grids = batch * kv_heads, 2 * tiles, min(self._sms, batch * heads * ceil_div(queries, TILE))
+        stream = driver.current_stream(self._device)
+        with self._lock:
+            ARGUMENTS.pack_into(self._argument.words, 0, *tensors, *buffers, *sizes, scale)
+            for launch, blocks in zip(self._launches, grids, strict=True):
+                launch.config.gridDimX = blocks
+                launch(stream)
 
 
 @cache

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 #: Tokens in a tile, of queries as of keys.
 TILE = 128
 WIDTHS = (64, 128)
+#: Tiles of keys and values in shared memory.
+STAGES = 5
 SURVEY_THREADS, ATTEND_THREADS = 512, 384
 
 
@@ -18,32 +20,24 @@ def ceil_div(a: int, b: int) -> int:
 class Plan:
     width: int
     causal: bool
-    #: Blocks that share their keys.
-    cluster: int
-    #: Tiles of keys in shared memory.
-    stages: int = 5
-    turns: int = 1
 
     @property
-    def query_tile_bytes(self) -> int:
-        """tiles.cuh lays out both kinds of tile."""
-        return TILE * (self.width + 4)
-
-    @property
-    def key_tile_bytes(self) -> int:
+    def tile_bytes(self) -> int:
+        """tiles.cuh lays a tile out."""
         return TILE * (2 * self.width + 8) + 128
+
+    @property
+    def slot_bytes(self) -> int:
+        """The swizzle repeats every 1024 bytes, so a tile starts at a multiple of that."""
+        return ceil_div(self.tile_bytes, 1024) * 1024
+
+    @property
+    def shared_bytes(self) -> int:
+        return STAGES * (self.slot_bytes + 16) + TILE * self.width
 
     @property
     def quantize_threads(self) -> int:
         return 2 * self.width
-
-    @property
-    def shared_bytes(self) -> int:
-        return self._barriers_at + 16 * (self.stages + 2)
-
-    @property
-    def _barriers_at(self) -> int:
-        return self.stages * _slot(self.key_tile_bytes) + 2 * _slot(self.query_tile_bytes)
 
     def header(self) -> str:
         """plan.h"""
@@ -52,14 +46,9 @@ class Plan:
             "TILE": TILE,
             "WIDTH": self.width,
             "CAUSAL": int(self.causal),
-            "CLUSTER": self.cluster,
-            "STAGES": self.stages,
-            "TURNS": self.turns,
-            "QUERY_TILE_BYTES": self.query_tile_bytes,
-            "KEY_TILE_BYTES": self.key_tile_bytes,
-            "QUERY_SLOT_BYTES": _slot(self.query_tile_bytes),
-            "KEY_SLOT_BYTES": _slot(self.key_tile_bytes),
-            "BARRIERS_AT": self._barriers_at,
+            "STAGES": STAGES,
+            "TILE_BYTES": self.tile_bytes,
+            "SLOT_BYTES": self.slot_bytes,
             "SURVEY_THREADS": SURVEY_THREADS,
             "QUANTIZE_THREADS": self.quantize_threads,
             "ATTEND_THREADS": ATTEND_THREADS,
@@ -71,11 +60,6 @@ class Plan:
             "E4M3_OUTPUTS(as, d)": ", ".join(f"as(d[{i}])" for i in range(products)),
         }
         return "".join(f"#define {name} {value}\n" for name, value in macros.items())
-
-
-def _slot(tile_bytes: int) -> int:
-    """The swizzle repeats every 1024 bytes, so a tile starts at a multiple of that."""
-    return ceil_div(tile_bytes, 1024) * 1024
 
 
 def _wgmma(types: str, outputs: int, a_registers: int, signs: str = "") -> str:

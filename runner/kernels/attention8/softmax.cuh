@@ -16,7 +16,7 @@ constexpr float STEP = 0x1p-24f, DOUBLING = 8 * STEP;
 constexpr float TOP_CODE = 126 * STEP;
 // The totals are rescaled only when a weight outgrows them by this much, which is rare.
 constexpr float HEADROOM = 16 * DOUBLING;
-constexpr float LOWEST = -1e30f;
+constexpr float LOWEST = -1e30f, LOG2_E = 1.44269504f;
 
 DEVICE u32 row_of(u32 i) { return i / 2 % 2; }
 

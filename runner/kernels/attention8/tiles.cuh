@@ -1,17 +1,15 @@
 // What quantize.cu and attend.cu share: their argument, and the tiles that one hands to the other.
 //
-// A tile holds 128 tokens of one head, byte for byte as the tensor cores want them in shared
-// memory, so that one plain copy loads it. Tokens beyond the end are zeros.
+// A tile holds the keys and values of 128 tokens in one head, byte for byte as the tensor cores
+// want them in shared memory, so that one plain copy loads it. Tokens beyond the end are zeros.
 
 #include "plan.h"  // The constants of plan.py.
 #include "ptx.cuh"
 
-// A tile of queries: [TILE, WIDTH] in int8, then a scale per query.
-constexpr u32 QUERY_SCALES_AT = TILE * WIDTH;
-// A tile of keys: [TILE, WIDTH] in int8; the values, transposed to [WIDTH, TILE], in e4m3; eight
-// more rows of ones, whose product with the weights is their sum; then the two scales.
+// The keys, [TILE, WIDTH] in int8; the values, transposed to [WIDTH, TILE], in e4m3; eight more
+// rows of ones, whose product with the weights is their sum; then the two scales.
 constexpr u32 VALUES_AT = TILE * WIDTH, ONES_AT = 2 * VALUES_AT, SCALES_AT = ONES_AT + 8 * TILE;
-static_assert(QUERY_SCALES_AT + 4 * TILE == QUERY_TILE_BYTES && SCALES_AT + 128 == KEY_TILE_BYTES);
+static_assert(SCALES_AT + 128 == TILE_BYTES);
 
 // bf16, as [batch, heads, tokens, WIDTH].
 struct Tensor {
@@ -25,20 +23,24 @@ struct Tensor {
 
 // Per key-value head. Softmax ignores a shift of all keys, and a factor that moves from a channel
 // of the keys to the same one of the queries. So any values are right, and good ones round less.
-struct Smoothing {
+struct alignas(16) Smoothing {
   float key_mean[WIDTH], query_factor[WIDTH];
 };
 
 struct Arguments {
   Tensor q, k, v, out;
   Smoothing* smoothing;
-  char *query_tiles, *key_tiles;
+  char* tiles;
   u32 batch, heads, kv_heads, queries, keys;
   float scale;
 
   u32 group() const { return heads / kv_heads; }
   u32 tiles_of_queries() const { return (queries + TILE - 1) / TILE; }
   u32 tiles_of_keys() const { return (keys + TILE - 1) / TILE; }
+  // The key-value head is counted through the batch.
+  char* tile(u32 head, u32 place) const {
+    return tiles + (u64(head) * tiles_of_keys() + place) * TILE_BYTES;
+  }
 };
 
 // Where the tensor cores look for a byte of a matrix whose rows have ROW_BYTES.
