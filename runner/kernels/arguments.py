@@ -41,7 +41,8 @@ def common_gpu(**given: Tensor | None) -> torch.device:
 
 def on_device(index: int) -> AbstractContextManager[object]:
     """Switching costs the host as much as a launch, and is rarely needed."""
-    return nullcontext() if torch._C._cuda_getDevice() == index else torch.cuda.device(index)
+    is_current = index < 0 or torch._C._cuda_getDevice() == index
+    return nullcontext() if is_current else torch.cuda.device(index)
 
 
 def check_type(name: str, tensor: object, *dtypes: torch.dtype) -> None:

@@ -6,6 +6,7 @@ cuda-bindings is imported at the first call, so this module loads on a machine w
 from __future__ import annotations
 
 import ctypes
+import threading
 from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
@@ -16,6 +17,7 @@ import torch
 from runner.kernels.cache import cached
 
 TENSOR_MAP_BYTES = 128
+_THIS_THREAD = threading.local()
 PTX_WRAPPERS = Path(__file__).with_name("ptx.cuh")
 
 
@@ -36,7 +38,9 @@ def checked(result: tuple[Any, ...]) -> Any:
 
 def ensure_context(device: int) -> None:
     """A new thread has no context until CUDA's runtime gives it one, and torch may not ask."""
-    cuda = bindings()
+    if hasattr(_THIS_THREAD, "has_context"):
+        return
+    _THIS_THREAD.has_context, cuda = True, bindings()
     if not int(checked(cuda.cuCtxGetCurrent())):
         primary = checked(cuda.cuDevicePrimaryCtxRetain(checked(cuda.cuDeviceGet(device))))
         checked(cuda.cuCtxSetCurrent(primary))
@@ -131,15 +135,18 @@ class TensorMap:
         self._fetch_bytes = fetch_bytes
         self._home, self._shape, self._box, self._item_bytes = home, shape, box, item_bytes
         self._handle = bindings().CUtensorMap(home)
+        self._replace = bindings().cuTensorMapReplaceAddress
         self._address: int | None = None
 
     def point_at(self, address: int) -> None:
         """Only the first address needs an encoding, which is the slow part."""
+        if address == self._address:
+            return
         if self._address is None:
             encoded = self._encode(address)
             ctypes.memmove(self._home, encoded.getPtr(), TENSOR_MAP_BYTES)
-        elif address != self._address:
-            checked(bindings().cuTensorMapReplaceAddress(self._handle, address))
+        else:
+            checked(self._replace(self._handle, address))
         self._address = address
 
     def _encode(self, address: int) -> Any:

@@ -26,7 +26,7 @@ triton = pytest.importorskip("triton")
 pytest.importorskip("cuda.bindings")
 
 from runner.kernels.fp8 import portable  # noqa: E402
-from runner.kernels.fp8.hopper.kernel import Launcher, compiled  # noqa: E402
+from runner.kernels.fp8.hopper import kernel  # noqa: E402
 
 TENSOR, ROW, BLOCK = Scaling
 RECIPES = [Recipe(TENSOR), Recipe(TENSOR, True), Recipe(ROW, True, True), Recipe(BLOCK, bias=True)]
@@ -95,7 +95,7 @@ def test_the_tightest_hopper_kernels_compile_without_spills(recipe, tmp_path):
     every = sorted(tilings(recipe), key=lambda tiling: (tiling.sums, tiling.cluster))
     tightest = {(t.tile_a, t.swap and t.tile_a == 128, t.split > 1 and t.swap): t for t in every}
     for tiling in tightest.values():
-        usage = resources(compiled(tiling), tmp_path)
+        usage = resources(kernel.compiled(tiling), tmp_path)
         # Beside three groups, the warp that loads block scales has a few words too many.
         allowed = 16 if (tiling.groups, recipe.scaling) == (3, BLOCK) else 0
         assert int(re.search(r"STACK:(\d+)", usage)[1]) <= allowed, tiling
@@ -201,18 +201,20 @@ def test_a_launch_at_new_addresses_encodes_no_tensor_map(monkeypatch):
     monkeypatch.setattr(real, "cuTensorMapEncodeTiled", encode)
     monkeypatch.setattr(real, "cuTensorMapReplaceAddress", replace_address)
     monkeypatch.setattr(real, "cuLaunchKernelEx", launch)
-    launcher = Launcher(Plan(Tiling(Recipe(), 64, 32), 5, 32, 48, 132), None, 0)
-    scales = [(4, 1, 2, 8, 3, 4, 0), (12, 0, 0, 0, 0, 0, 64)]
-    calls = [
-        (16, 32, 2**47, scales[0], 0),
-        (64, 32, 80, scales[1], 7),
-        (16, 96, 2**47, scales[0], 7),
-    ]
+    monkeypatch.setattr(driver, "ensure_context", lambda device: None)
+    monkeypatch.setattr(driver, "current_stream", lambda device: 7)
+    monkeypatch.setattr(torch._C, "_cuda_getDevice", lambda: None, raising=False)
+    monkeypatch.setattr(kernel, "_loaded", lambda *_: (None, 0))
+    plan = Plan(Tiling(Recipe(), 64, 32), 5, 32, 48, 132)
+    launcher = kernel.Launcher(plan, torch.device("cpu"), (1, 2, 3, 4))
+    calls = [list(torch.empty(5, 16)) for _ in range(3)]
     for call in calls:
-        launcher.launch(*call)
-    assert encoded == [16, 32, 2**47]
+        call.append(launcher(*call))
+    addresses = [[tensor.data_ptr() for tensor in call] for call in calls]
+    assert encoded == [addresses[0][i] for i in (0, 1, 5)]
     assert launched == [
-        (stream, (x, 48, 5, w, 48, 32, out, 32, 5, *rest)) for x, w, out, rest, stream in calls
+        (7, (x, 48, 5, w, 48, 32, out, 32, 5, x_scales, 1, 2, w_scales, 3, 4, bias))
+        for x, w, x_scales, w_scales, bias, out in addresses
     ]
 
 

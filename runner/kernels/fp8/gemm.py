@@ -5,10 +5,12 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from runner.kernels.arguments import check_matrix, check_type, common_gpu, on_device
-from runner.kernels.fp8.recipe import BLOCK, Recipe, Scaling, ceil_div
-from runner.kernels.fp8.tuning import chosen
+from runner.kernels.arguments import check_matrix, check_type, common_gpu
+from runner.kernels.fp8 import tuning
+from runner.kernels.fp8.recipe import BLOCK, Launch, Recipe, Scaling, ceil_div
 from runner.kernels.operators import register
+
+_MOST_FORMS = 2**14
 
 
 def fp8_gemm(
@@ -40,24 +42,48 @@ def _run(
     bias: Tensor | None,
     fast: bool,
 ) -> Tensor:
+    # Checking and choosing cost the host more than launching, so they are done once per form.
+    form = _form(x8), _form(w8), _form(x_scales), _form(w_scales), _form(bias), fast
+    if (launch := tuning.READY.get(form)) is None:
+        launch = _prepare(x8, w8, x_scales, w_scales, bias, fast)
+        if len(tuning.READY) >= _MOST_FORMS:
+            tuning.READY.clear()
+        tuning.READY[form] = launch
+    return launch(x8, w8, x_scales, w_scales, bias)
+
+
+def _form(value: object) -> object:
+    """All that the checks depend on."""
+    if value is None or not isinstance(value, Tensor):
+        return type(value)
+    return value.shape, value.stride(), value.dtype, value.device, value.data_ptr() % 16
+
+
+def _prepare(
+    x8: Tensor,
+    w8: Tensor,
+    x_scales: Tensor,
+    w_scales: Tensor | None,
+    bias: Tensor | None,
+    fast: bool,
+) -> Launch:
     check_matrix("x8", x8, torch.float8_e4m3fn, may_lack_rows=True)
     check_matrix("w8", w8, torch.float8_e4m3fn)
     (m, k), (n, w_columns) = x8.shape, w8.shape
     if k != w_columns:
         raise ValueError(f"x8[M,K] and w8[N,K] must share K, and are {[m, k]} and {[n, w_columns]}")
-    # With any other K the rows can't be aligned, and the kernel doesn't count on it.
-    if k % 16 == 0 and (x8.data_ptr() | w8.data_ptr()) % 16:
-        name = "x8" if x8.data_ptr() % 16 else "w8"
-        raise ValueError(f"{name} must start at a multiple of 16 bytes: use {name}.clone()")
+    for name, matrix in (("x8", x8), ("w8", w8)):
+        # With any other K the rows can't be aligned, and the kernel doesn't count on it.
+        if k % 16 == 0 and matrix.data_ptr() % 16:
+            raise ValueError(f"{name} must start at a multiple of 16 bytes: use {name}.clone()")
     scaling = _scaling(m, n, k, x_scales, w_scales)
     if bias is not None:
         _check_bias(bias, n)
-    device = common_gpu(x8=x8, w8=w8, x_scales=x_scales, w_scales=w_scales, bias=bias).index
+    device = common_gpu(x8=x8, w8=w8, x_scales=x_scales, w_scales=w_scales, bias=bias)
     if not m:
-        return _output(x8, w8)
+        return _output
     recipe = Recipe(scaling, fast and scaling is not Scaling.BLOCK, bias is not None)
-    with on_device(device):
-        return chosen((m, n, k), device, recipe)(x8, w8, x_scales, w_scales, bias)
+    return tuning.chosen((m, n, k), device.index, recipe).prepare(x_scales, w_scales)
 
 
 def _scaling(m: int, n: int, k: int, x_scales: Tensor, w_scales: Tensor | None) -> Scaling:

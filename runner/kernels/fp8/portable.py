@@ -12,7 +12,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from runner.kernels.fp8.recipe import Recipe, scale_strides
+from runner.kernels.arguments import on_device
+from runner.kernels.fp8.recipe import Launch, Recipe, scale_strides
 
 #: Tiles run down bands of this many rows, so that those in flight share their operands in L2.
 BAND = 8
@@ -138,6 +139,9 @@ class Kernel:
         """Triton widens the operands on a card that it has no FP8 path for, such as a GB10."""
         return not multiplies_in_fp8(self.load(torch.cuda.current_device()).asm["ptx"])
 
+    def prepare(self, x_scales: Tensor, w_scales: Tensor | None) -> Launch:
+        return self
+
     def __call__(
         self,
         x8: Tensor,
@@ -148,13 +152,14 @@ class Kernel:
     ) -> Tensor:
         m, scaling = len(x8), self.recipe.scaling
         out = x8.new_empty((m, self.n), dtype=torch.bfloat16)
-        fp8_gemm_portable[(self.tiles(m),)](
-            *(x8, w8, x_scales, x_scales if w_scales is None else w_scales),
-            *(out if bias is None else bias, out, m, self.n),
-            *(*scale_strides(scaling, x_scales), *scale_strides(scaling, w_scales)),
-            int(w_scales is not None),
-            **self._constants(),
-        )
+        with on_device(out.get_device()):
+            fp8_gemm_portable[(self.tiles(m),)](
+                *(x8, w8, x_scales, x_scales if w_scales is None else w_scales),
+                *(out if bias is None else bias, out, m, self.n),
+                *(*scale_strides(scaling, x_scales), *scale_strides(scaling, w_scales)),
+                int(w_scales is not None),
+                **self._constants(),
+            )
         return out
 
     def tiles(self, m: int) -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from enum import Enum
 from typing import NamedTuple
 
@@ -9,6 +10,9 @@ from torch import Tensor
 
 #: A block of x is one row of so many columns, and a block of w so many rows and columns.
 BLOCK = 128
+
+#: Runs a kernel on x8, w8, their scales and a bias.
+Launch = Callable[[Tensor, Tensor, Tensor, Tensor | None, Tensor | None], Tensor]
 
 
 class Scaling(Enum):

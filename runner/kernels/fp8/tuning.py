@@ -6,7 +6,7 @@ import hashlib
 import json
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache, lru_cache
+from functools import cache
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -18,7 +18,7 @@ from runner.kernels.fp8.hopper import kernel as hopper
 from runner.kernels.fp8.hopper.cost import plans
 from runner.kernels.fp8.hopper.plan import supports
 from runner.kernels.fp8.hopper.tiling import tilings
-from runner.kernels.fp8.recipe import Recipe
+from runner.kernels.fp8.recipe import Launch, Recipe
 
 SHORT_LIST = 6
 #: How `tune`'s caller times a kernel. Reword it when that changes, so that old choices lapse.
@@ -35,6 +35,8 @@ SOURCES = [
 ]
 #: The best kernels for these M are compiled at a weight's first call, and then serve any M.
 _TYPICAL_ROWS = (16, 32, 48, 64, 96, 128, 192, 256, 384, 512, 768, 1024, 1536, 2048, 4096, 2**20)
+#: What `fp8_gemm` has prepared, by the form of its arguments.
+READY: dict[Hashable, Launch] = {}
 
 
 class Gemm(Protocol):
@@ -57,6 +59,9 @@ class Gemm(Protocol):
 
     def upcasts(self) -> bool:
         """Whether it multiplies in a wider type than FP8 on the current card."""
+
+    def prepare(self, x_scales: Tensor, w_scales: Tensor | None) -> Launch:
+        """For contiguous operands, with scales of these strides and on this device."""
 
     def __call__(
         self,
@@ -115,10 +120,9 @@ def tune(
 def forget() -> None:
     """Makes `chosen` read the choices on disk again."""
     _prepared.cache_clear()
-    chosen.cache_clear()
+    READY.clear()
 
 
-@lru_cache(maxsize=2**14)
 def chosen(shape: tuple[int, int, int], device: int, recipe: Recipe) -> Gemm:
     """What `tune` found for a cold cache, or else the likely fastest. A new M compiles nothing."""
     loaded = _prepared(shape[1:], device, recipe)

@@ -51,7 +51,7 @@ def _loaded(tiling: Tiling, device: int) -> tuple[Any, int]:
 @dataclass(frozen=True)
 class Kernel:
     plan: Plan
-    _launchers: dict[int, Launcher] = field(default_factory=dict, compare=False, repr=False)
+    _launchers: dict[object, Launcher] = field(default_factory=dict, compare=False, repr=False)
 
     name = NAME
 
@@ -72,6 +72,14 @@ class Kernel:
     def upcasts(self) -> bool:
         return False
 
+    def prepare(self, x_scales: Tensor, w_scales: Tensor | None) -> Launcher:
+        scaling = self.plan.tiling.recipe.scaling
+        strides = *scale_strides(scaling, x_scales), *scale_strides(scaling, w_scales)
+        key = x_scales.device, strides
+        if key not in self._launchers:
+            self._launchers[key] = Launcher(self.plan, *key)
+        return self._launchers[key]
+
     def __call__(
         self,
         x8: Tensor,
@@ -80,29 +88,16 @@ class Kernel:
         w_scales: Tensor | None = None,
         bias: Tensor | None = None,
     ) -> Tensor:
-        """The operands must be contiguous, of the plan's shape and on the current device."""
-        plan, device = self.plan, x8.get_device()
-        out = x8.new_empty((plan.m, plan.n), dtype=torch.bfloat16)
-        driver.ensure_context(device)
-        if device not in self._launchers:
-            self._launchers[device] = Launcher(plan, *_loaded(plan.tiling, device))
-        scaling = plan.tiling.recipe.scaling
-        per_call = (
-            *(x_scales.data_ptr(), *scale_strides(scaling, x_scales)),
-            *(0 if w_scales is None else w_scales.data_ptr(), *scale_strides(scaling, w_scales)),
-            0 if bias is None else bias.data_ptr(),
-        )
-        self._launchers[device].launch(
-            x8.data_ptr(), w8.data_ptr(), out.data_ptr(), per_call, driver.current_stream(device)
-        )
-        return out
+        return self.prepare(x_scales, w_scales)(x8, w8, x_scales, w_scales, bias)
 
 
 class Launcher:
     """A loaded kernel at one shape, and the argument that all its launches reuse."""
 
-    def __init__(self, plan: Plan, function: Any, resident: int) -> None:
+    def __init__(self, plan: Plan, device: torch.device, scale_strides: tuple[int, ...]) -> None:
         tiling = plan.tiling
+        function, resident = _loaded(tiling, device.index)
+        self._shape, self._device, self._strides = (plan.m, plan.n), device, scale_strides
         blocks = plan.blocks
         if tiling.split == 1:
             blocks = min(blocks, plan.sms - plan.sms % tiling.cluster, resident or plan.sms)
@@ -124,13 +119,35 @@ class Launcher:
             out, (plan.m, plan.n), chunk[::-1] if tiling.swap else chunk, 2
         )
 
-    def launch(self, x: int, w: int, out: int, per_call: tuple[int, ...], stream: int) -> None:
+    def __call__(
+        self,
+        x8: Tensor,
+        w8: Tensor,
+        x_scales: Tensor,
+        w_scales: Tensor | None,
+        bias: Tensor | None,
+    ) -> Tensor:
+        """This is all that a call costs the host, so it is spelled out."""
+        index = self._device.index
+        if torch._C._cuda_getDevice() != index:
+            with torch.cuda.device(index):
+                return self(x8, w8, x_scales, w_scales, bias)
+        (m, n), (x_row, x_step, w_row, w_step) = self._shape, self._strides
+        out = torch.empty(m, n, dtype=torch.bfloat16, device=self._device)
+        x_at = x_scales.data_ptr()
+        w_at = 0 if w_scales is None else w_scales.data_ptr()
+        bias_at = 0 if bias is None else bias.data_ptr()
+        driver.ensure_context(index)
         with self._lock:
-            self._x.point_at(x)
-            self._w.point_at(w)
-            self._out.point_at(out)
-            _PER_CALL.pack_into(self._argument.words, _PER_CALL_AT, *per_call)
-            self._launch(stream)
+            self._x.point_at(x8.data_ptr())
+            self._w.point_at(w8.data_ptr())
+            self._out.point_at(out.data_ptr())
+            words = self._argument.words
+            _PER_CALL.pack_into(
+                words, _PER_CALL_AT, x_at, x_row, x_step, w_at, w_row, w_step, bias_at
+            )
+            self._launch(driver.current_stream(index))
+        return out
 
 
 def _per_plan(plan: Plan) -> list[int]:
