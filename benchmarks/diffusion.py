@@ -35,19 +35,23 @@ PARTS = {
     "fp8": Part(
         "fp8",
         1024,
-        ("bf16_eager", "bf16_accelerated", "fp8_eager", "fp8_accelerated"),
+        ("bf16_eager", "bf16_accelerated", "fp8_eager", "fp8_accelerated", "fp8_attention8"),
         (
-            Target("denoise_s", "bf16_eager", "fp8_accelerated", 1.8),
+            Target("denoise_s", "bf16_eager", "fp8_accelerated", 2.1),
+            Target("denoise_s", "bf16_eager", "fp8_attention8", 2.3),
             Target("denoise_s", "bf16_accelerated", "fp8_accelerated", 1.4),
         ),
     ),
     "nvfp4": Part(
         "nvfp4",
         1024,
-        ("bf16_eager", "nvfp4_eager", "nvfp4_accelerated"),
-        (Target("weight_bytes", "bf16_eager", "nvfp4_eager", 2.5),),
+        ("bf16_eager", "bf16_accelerated", "nvfp4_eager", "nvfp4_accelerated"),
+        (
+            Target("weight_bytes", "bf16_eager", "nvfp4_eager", 2.5),
+            Target("denoise_s", "bf16_accelerated", "nvfp4_accelerated", 0.926),
+        ),
     ),
-    "fp8-2048": Part("fp8", 2048, ("bf16_eager", "fp8_eager", "fp8_accelerated")),
+    "fp8-2048": Part("fp8", 2048, ("bf16_eager", "fp8_accelerated", "fp8_attention8")),
 }
 #: Heading, column, factor and format.
 COLUMNS = [

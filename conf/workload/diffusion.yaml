@@ -24,7 +24,7 @@ workload:
   kv_cache: true # reuse the prompt's keys and values, where the pipeline can
   images: null # timed images, or a list by size; null is 5, and 3 above 1024x1024
   baseline_images: null # the same for bf16_eager; null is 2, and 1 above 1024x1024
-  rows: null # a list from bf16_eager, bf16_accelerated, PRECISION_eager, PRECISION_accelerated
+  rows: null # a list from bf16_eager, bf16_accelerated and PRECISION_ with eager, accelerated or attention8
   compiler: null # inductor, or aot_eager, which only traces; null is inductor, and aot_eager on a CPU
   emulate_casts: false # make compiled code round to bf16 wherever eager code does
 
@@ -32,6 +32,7 @@ workload:
     - A studio portrait of an old fisherman in soft window light
     - An isometric drawing of a night market, with neon signs in the rain
   calibration_steps: 4 # steps for each of them
+  scaling: tensor # FP8 layers have one scale per tensor, or one per row
   rank: 128 # nvfp4: rank of the bf16 correction
   safety: [] # nvfp4: globs of layers that stay in FP8
   safety_worst: null # nvfp4: so do this many with the worst error; null is 1 in 32, or 0 with globs

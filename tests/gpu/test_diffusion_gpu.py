@@ -7,10 +7,11 @@ import torch
 from torch import nn
 
 from runner import Sizes
-from runner.kernels.nvfp4 import reference as nvfp4
 from runner.measurement.evidence import gather, unmet
+from tests.workloads.diffusion_kernels import check_expand_kernels, check_fused_blocks
+from workloads.common.cards import is_hopper
 from workloads.diffusion import Diffusion, evidence, fp4
-from workloads.diffusion.layers import Fp8Linear, has_fp8
+from workloads.diffusion.layers import Fp8Linear, Fp8RowLinear, has_fp8
 
 pytest.importorskip("diffusers")
 
@@ -31,7 +32,9 @@ def bound():
     rows = []
 
     def bind(name, **keys):
-        workload = Diffusion(**{"blocks": 2, "steps": 3, "calibration_steps": 2} | keys)
+        workload = Diffusion(
+            **{"blocks": 2, "steps": 3, "calibration_steps": 2, "rows": [name]} | keys
+        )
         workload.device, workload.precision, workload.seed = DEVICE, name.partition("_")[0], 0
         (problem,) = workload.problems(Sizes([(256, 256)]))
         rows.append(workload.implementations()[name])
@@ -89,23 +92,21 @@ def test_nvfp4_is_native_only_with_fp4_kernels(bound, tmp_path):
     assert torch.equal(loaded.run().latents, picture.latents)
 
 
-@pytest.mark.parametrize("shape", [(1, 16), (37, 96), (1000, 4096)])
-def test_the_expand_kernel_is_exact(shape):
-    torch.manual_seed(0)
-    codes = torch.randint(256, (shape[0], shape[1] // 2), dtype=torch.uint8)
-    scales = torch.randint(127, (shape[0], shape[1] // 16), dtype=torch.uint8)
-    scales = scales.view(torch.float8_e4m3fn)
-    exact = nvfp4.unpack(codes, scales, torch.ones(()), fp4.CONVENTION)
-    assert torch.equal(fp4.expand(codes.to(DEVICE), scales.to(DEVICE)).float().cpu(), exact)
+@pytest.mark.parametrize(("shape", "rank"), [((1, 16), 0), ((37, 96), 8), ((1000, 4096), 128)])
+def test_the_expand_kernels_are_exact(shape, rank):
+    check_expand_kernels(shape, rank, DEVICE)
 
 
 @pytest.mark.parametrize("rows", [1, 77])
+@pytest.mark.parametrize("kind", [Fp8Linear, Fp8RowLinear])
+@pytest.mark.parametrize("ours", [False, True])
 @torch.no_grad()
-def test_native_fp8_equals_its_emulation(rows):
+def test_native_fp8_equals_its_emulation(rows, kind, ours):
     torch.manual_seed(0)
     original = nn.Linear(512, 96, device=DEVICE, dtype=torch.bfloat16)
     x = torch.randn(1, 512, rows, device=DEVICE, dtype=torch.bfloat16).mT
-    layer = Fp8Linear.fit(original.weight, original.bias, x.abs().amax())
+    layer = kind.fit(original.weight, original.bias, x.abs().amax())
+    layer.uses_ours = ours
     native = layer(x).float()
     layer.native = False
     assert (native - layer(x)).norm() < 5e-3 * native.norm()
@@ -122,6 +123,28 @@ def test_an_accelerated_row_passes_and_caches_only_the_prefix(bound, precision):
     assert unmet(call.expect, kernels(call)) == ""
     for part in caches[0].get_layer(0).get():
         assert part.untyped_storage().nbytes() == part.nbytes
+
+
+@pytest.mark.parametrize("scaling", ["tensor", "row"])
+def test_the_fused_blocks_equal_the_models_own(scaling):
+    check_fused_blocks(scaling, DEVICE)
+
+
+def test_the_row_with_8_bit_attention_runs_our_kernels_alone(bound):
+    if not is_hopper(DEVICE):
+        pytest.skip("needs a Hopper GPU")
+    _, case, call = bound("fp8_attention8", scaling="row")
+    assert not case.check(call.run()).wrong
+    found = kernels(call)
+    assert unmet(call.expect, found) == ""
+    patterns = (
+        evidence.ATTENTION8,
+        evidence.FUSED_ATTENTION,
+        "fp8_gemm_hopper",
+        "^qwen_",
+        "^triton_",
+    )
+    assert [launches(pattern, found) for pattern in patterns] == [2, 0, 14, 10, 0]
 
 
 def test_running_out_of_memory_keeps_the_smaller_size(cli):

@@ -12,9 +12,9 @@ from PIL import Image
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
-from runner import BadInput, Sizes
+from runner import BadInput, Sizes, Skip
 from runner.workload import stage_recorder
-from workloads.diffusion import Diffusion, evidence, quantize, qwen, structure
+from workloads.diffusion import Diffusion, attention8, evidence, quantize, qwen, structure
 from workloads.diffusion.generate import Painter
 from workloads.diffusion.settings import Settings
 
@@ -116,6 +116,29 @@ def test_the_qwen_rewrites_keep_the_latents(guidance):
         painter.transformer.txt_in.register_forward_hook(lambda *_: layouts.append(1))
         torch.testing.assert_close(painter.paint(request).latents, exact, atol=1e-4, rtol=0)
     assert len(layouts) == painter.transformer_calls / request.steps
+
+
+def test_row_scales_are_saved_and_loaded(tmp_path):
+    path = str(tmp_path / "rows.safetensors")
+    saved, loaded = run("fp8_eager", scaling="row", save=path), run("fp8_eager", checkpoint=path)
+    assert 0 < saved[0].error == loaded[0].error < 0.05
+    assert (loaded[1].metrics["fp8_scaling"], loaded[1].metrics["fp8_layers"]) == ("row", 14)
+
+
+def test_8_bit_attention_serves_the_rows_transformer_alone(monkeypatch):
+    keys = {"rows": ["bf16_attention8"], "blocks": 1}
+    with pytest.raises(Skip, match="needs a Hopper card"):
+        run("bf16_attention8", **keys)
+
+    def negated(q, k, v, causal, scale):
+        return -attention8._TORCH(q, k, v, is_causal=causal, scale=scale)
+
+    monkeypatch.setattr(attention8, "require", lambda device: None)
+    monkeypatch.setattr(attention8, "attention", negated)
+    checked, report, _ = run("bf16_attention8", **keys)
+    assert "latent error" in checked.wrong  # So the reference kept torch's.
+    assert report.metrics["attention"] == "8-bit"
+    assert torch.nn.functional.scaled_dot_product_attention is attention8._TORCH
 
 
 def test_an_accelerated_row_leaves_diffusers_as_it_was():
@@ -336,6 +359,7 @@ def test_a_pipeline_of_another_kind_is_refused(tmp_path, index, message):
     ("kernel", "kind"),
     [
         ("nvjet_sm90_qqtst_128x128_128x6_2x1_v_bz_coopA_algo2_TNN", "FP8_GEMM"),
+        ("fp8_gemm_hopper", "FP8_GEMM"),
         ("sm89_xmma_gemm_e4m3bf16_e4m3f32_f32_tn_n_tilesize128x64x64", "FP8_GEMM"),
         ("cutlass3x_sm100_bstensorop_s256x256x64gemm_block_scaled_ue4m3xf4_ue4m3xf4", "FP4_GEMM"),
         ("cudnn_generated_fort_native_sdpa_sm90_flash_fprop_wgmma_f16_knob_7", "FUSED_ATTENTION"),

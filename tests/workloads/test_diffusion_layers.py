@@ -1,5 +1,8 @@
 """The quantized linears, on their own."""
 
+import os
+import subprocess
+import sys
 from contextlib import ExitStack
 
 import pytest
@@ -11,7 +14,7 @@ from torch import nn
 from runner import BadInput
 from runner.kernels.nvfp4 import reference as nvfp4
 from workloads.diffusion import fp4, quantize, qwen
-from workloads.diffusion.layers import KINDS, Fp8Linear, Nvfp4Linear, low_rank
+from workloads.diffusion.layers import KINDS, Nvfp4Linear, low_rank
 
 
 @pytest.fixture(autouse=True)
@@ -27,14 +30,14 @@ def error(output, exact):
 
 def fit(kind, layer, x, rank=8):
     amax = x.flatten(0, -2).abs().amax(0).float()
-    if kind == "fp8":
-        return Fp8Linear.fit(layer.weight, layer.bias, amax)
+    if kind != "nvfp4":
+        return KINDS[kind].fit(layer.weight, layer.bias, amax)
     smoothing = quantize.smoothing(amax, layer.weight, 0.5)
     return Nvfp4Linear.fit(layer.weight, layer.bias, amax, smoothing, rank)
 
 
 @given(
-    kind=st.sampled_from(["fp8", "nvfp4"]),
+    kind=st.sampled_from(list(KINDS)),
     batch=st.lists(st.integers(1, 9), min_size=1, max_size=3),
     inputs=st.sampled_from([32, 96, 160]),
     outputs=st.sampled_from([64, 96]),
@@ -51,7 +54,7 @@ def test_a_quantized_linear_stands_in_for_the_original(
     quantized = fit(kind, layer, x, rank)
     output = quantized(x)
     assert (output.shape, output.dtype) == ((*batch, outputs), torch.bfloat16)
-    assert error(output, layer(x)) < {"fp8": 0.06, "nvfp4": 0.22}[kind]
+    assert error(output, layer(x)) < (0.22 if kind == "nvfp4" else 0.06)
     stored = {name: value for name, value in quantized.state_dict().items() if name != "bias"}
     assert {name: value.dtype for name, value in stored.items()} == KINDS[kind].types
     shapes = KINDS[kind].shapes(outputs, inputs, min(rank, inputs // 8, outputs // 8))
@@ -181,3 +184,17 @@ def test_smoothing_and_the_low_rank_branch_beat_plain_rounding_on_gpt2():
             ratios[method].append(value / plain)
     assert max(ratios["both"]) < 0.95, ratios
     assert sum(ratios["both"]) < min(sum(ratios["smoothing"]), sum(ratios["low rank"]))
+
+
+def test_row_scales_keep_a_quiet_token_that_one_scale_loses():
+    layer, x = nn.Linear(64, 64, bias=False, dtype=torch.bfloat16), torch.randn(8, 64).bfloat16()
+    x[0] *= 1e6
+    errors = {kind: error(fit(kind, layer, x)(x)[1:], layer(x)[1:]) for kind in ("fp8", "fp8_row")}
+    assert errors["fp8_row"] < 0.06 < 0.5 < errors["fp8"]
+
+
+@pytest.mark.slow
+def test_the_triton_kernels_are_right_in_the_interpreter():
+    pytest.importorskip("triton"), pytest.importorskip("diffusers")
+    command = [sys.executable, "-m", "tests.workloads.diffusion_kernels"]
+    subprocess.run(command, env={**os.environ, "TRITON_INTERPRET": "1"}, check=True)

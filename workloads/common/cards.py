@@ -12,6 +12,10 @@ def is_nvidia(device: torch.device) -> bool:
     return device.type == "cuda" and not torch.version.hip
 
 
+def is_hopper(device: torch.device) -> bool:
+    return is_nvidia(device) and torch.cuda.get_device_capability(device)[0] == 9
+
+
 def refuse_rocm(what: str, device: torch.device) -> None:
     if device.type == "cuda" and not is_nvidia(device):
         raise Skip(f"{what} is written for NVIDIA's cards, and this torch is a ROCm build")

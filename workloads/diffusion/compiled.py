@@ -1,4 +1,4 @@
-"""The accelerated rows: torch.compile on each block, the same for every precision."""
+"""The accelerated rows: torch.compile on each block."""
 
 from __future__ import annotations
 
@@ -27,7 +27,9 @@ def accelerated(transformer: nn.Module, compiler: str, emulate_casts: bool) -> I
             )
         )
         if type(transformer).__name__ == qwen.TRANSFORMER:
-            undo.enter_context(qwen.rewritten(transformer))
+            # The hand-written kernels round less often than eager mode does.
+            may_fuse = compiler == "inductor" and not emulate_casts
+            undo.enter_context(qwen.rewritten(transformer, may_fuse))
         options = _inductor_options(emulate_casts) if compiler == "inductor" else None
         for block in structure.blocks(transformer).values():
             block.compile(backend=compiler, dynamic=False, options=options)

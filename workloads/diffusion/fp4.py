@@ -35,10 +35,6 @@ def pack(x: Tensor, scale: Tensor) -> tuple[Tensor, Tensor]:
 
 def expand(codes: Tensor, block_scales: Tensor) -> Tensor:
     """Each code times its block's scale. That has six significant bits, so bf16 is exact."""
-    if uses_triton(codes.device):
-        from . import expand_kernel
-
-        return expand_kernel.expand(codes, block_scales)
     one = torch.ones((), device=codes.device)
     return nvfp4.unpack(codes, block_scales, one, CONVENTION, dtype=torch.bfloat16)
 
@@ -54,16 +50,41 @@ def native_matmul(x_codes: Tensor, x_scales: Tensor, codes: Tensor, block_scales
     )
 
 
-# An operator, so that torch.compile calls the same kernels as eager mode does.
+# Operators, so that torch.compile calls the same kernels as eager mode does.
 @torch.library.custom_op("runner_diffusion::nvfp4_matmul", mutates_args=())
-def matmul(x: Tensor, scale: Tensor, codes: Tensor, block_scales: Tensor, native: bool) -> Tensor:
+def matmul(x: Tensor, scale: Tensor, codes: Tensor, block_scales: Tensor) -> Tensor:
     """Pack `x` and multiply it by a packed weight's transpose, leaving out both tensor scales."""
-    packed = pack(x.contiguous(), scale)
-    if native:
-        return native_matmul(*packed, codes, block_scales)
-    return expand(*packed) @ expand(codes, block_scales).T
+    return native_matmul(*pack(x.contiguous(), scale), codes, block_scales)
+
+
+@torch.library.custom_op("runner_diffusion::emulated_nvfp4_matmul", mutates_args=())
+def emulated_matmul(
+    x: Tensor,
+    smoothing: Tensor,
+    scale: Tensor,
+    codes: Tensor,
+    block_scales: Tensor,
+    down: Tensor,
+    up: Tensor,
+) -> Tensor:
+    """`matmul` of x / smoothing, plus x @ downᵀ @ upᵀ, which rides along as further columns."""
+    x = x.contiguous()
+    if uses_triton(x.device):
+        from . import expand_kernel
+
+        left = expand_kernel.smoothed_input(x, smoothing, scale, len(down))
+        if len(down):
+            torch.mm(x, down.T, out=left[:, x.shape[1] :])
+        return left @ expand_kernel.weight(codes, block_scales, up).T
+    left = torch.cat([expand(*pack(x / smoothing, scale)), x @ down.T], 1)
+    return left @ torch.cat([expand(codes, block_scales), up], 1).T
 
 
 @matmul.register_fake
-def _(x: Tensor, scale: Tensor, codes: Tensor, block_scales: Tensor, native: bool) -> Tensor:
+def _(x: Tensor, scale: Tensor, codes: Tensor, block_scales: Tensor) -> Tensor:
+    return x.new_empty(x.shape[0], codes.shape[0], dtype=torch.bfloat16)
+
+
+@emulated_matmul.register_fake
+def _(x: Tensor, smoothing: Tensor, scale: Tensor, codes: Tensor, *_: Tensor) -> Tensor:
     return x.new_empty(x.shape[0], codes.shape[0], dtype=torch.bfloat16)

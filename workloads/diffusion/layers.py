@@ -1,4 +1,4 @@
-"""The quantized linears. Their scales are fixed by calibration, so no call has to find one."""
+"""The quantized linears. A scale per tensor is fixed by calibration, so no call has to find it."""
 
 from __future__ import annotations
 
@@ -6,11 +6,12 @@ from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import linear
+from torch.nn.functional import linear, pad
 
+from runner.kernels import fp8_gemm
 from runner.kernels.nvfp4 import reference as nvfp4
 
-from ..common.cards import is_nvidia
+from ..common.cards import is_hopper, is_nvidia
 from . import fp4
 
 FP8 = torch.float8_e4m3fn
@@ -24,6 +25,7 @@ def has_fp8(device: torch.device) -> bool:
 
 
 class QuantizedLinear(nn.Module):
+    #: Its name in a checkpoint, which begins with its precision.
     kind: ClassVar[str]
     #: The stored type of each buffer. A layer may also have a bf16 `bias`.
     types: ClassVar[dict[str, torch.dtype]]
@@ -51,10 +53,13 @@ class Fp8Linear(QuantizedLinear):
 
     kind = "fp8"
     types: ClassVar = {"codes": FP8, "weight_scale": torch.float32, "input_scale": torch.float32}
+    per_row = False
 
     def __init__(self, bias: Tensor | None = None, **buffers: Tensor) -> None:
         super().__init__(bias, **buffers)
         self.native = has_fp8(self.codes.device)
+        #: Our GEMM is the faster one on Hopper. On other cards nobody has timed it.
+        self.uses_ours = is_hopper(self.codes.device)
 
     @classmethod
     def shapes(cls, outputs: int, inputs: int, rank: int) -> dict[str, tuple[int, ...]]:
@@ -71,20 +76,45 @@ class Fp8Linear(QuantizedLinear):
         )
 
     def forward(self, x: Tensor) -> Tensor:
-        codes = _to_fp8(x, self.input_scale).reshape(-1, x.shape[-1]).contiguous()
-        if self.native:
-            y = torch._scaled_mm(
-                codes,
-                self.codes.T,
-                self.input_scale,
-                self.weight_scale,
-                bias=self.bias,
-                out_dtype=torch.bfloat16,
-            )
-        else:
-            y = linear(codes.float(), self.codes.float()) * (self.input_scale * self.weight_scale)
-            y = y if self.bias is None else y + self.bias
+        rows = x.reshape(-1, x.shape[-1])
+        scales = _row_scales(rows) if self.per_row else self.input_scale
+        y = self.multiply(_to_fp8(rows, scales).contiguous(), scales)
         return y.to(x.dtype).unflatten(0, x.shape[:-1])
+
+    def multiply(self, codes: Tensor, scales: Tensor) -> Tensor:
+        """The layer's output for an input that is rounded already."""
+        if self.native and self.uses_ours:
+            return fp8_gemm(codes, self.codes, scales, self.weight_scale, bias=self.bias)
+        by_column = self.weight_scale.t()
+        if self.native:
+            return torch._scaled_mm(
+                codes, self.codes.T, scales, by_column, bias=self.bias, out_dtype=torch.bfloat16
+            )
+        y = linear(codes.float(), self.codes.float()) * scales * by_column
+        return (y if self.bias is None else y + self.bias).bfloat16()
+
+    def rounds_like(self, other: nn.Module) -> bool:
+        """Whether both would round one input to the same codes."""
+        if not isinstance(other, Fp8Linear) or other.per_row != self.per_row:
+            return False
+        return self.per_row or torch.equal(self.input_scale, other.input_scale)
+
+
+class Fp8RowLinear(Fp8Linear):
+    """A scale for each output channel, and one for each token, which is found in each call."""
+
+    kind = "fp8_row"
+    types: ClassVar = {"codes": FP8, "weight_scale": torch.float32}
+    per_row = True
+
+    @classmethod
+    def shapes(cls, outputs: int, inputs: int, rank: int) -> dict[str, tuple[int, ...]]:
+        return {"codes": (outputs, inputs), "weight_scale": (outputs, 1)}
+
+    @classmethod
+    def fit(cls, weight: Tensor, bias: Tensor | None, input_amax: Tensor) -> Fp8Linear:
+        scales = _row_scales(weight)
+        return cls(bias, codes=_to_fp8(weight, scales), weight_scale=scales)
 
 
 class Nvfp4Linear(QuantizedLinear):
@@ -147,14 +177,38 @@ class Nvfp4Linear(QuantizedLinear):
         )
 
     def forward(self, x: Tensor) -> Tensor:
-        smoothed = (x / self.smoothing).bfloat16().reshape(-1, x.shape[-1])
-        coarse = fp4.matmul(smoothed, self.input_scale, self.codes, self.block_scales, self.native)
+        multiply = self._native if self.native else self._emulated
+        return multiply(x.reshape(-1, x.shape[-1])).to(x.dtype).unflatten(0, x.shape[:-1])
+
+    def _native(self, x: Tensor) -> Tensor:
+        smoothed = (x / self.smoothing).bfloat16()
+        coarse = fp4.matmul(smoothed, self.input_scale, self.codes, self.block_scales)
         correction = linear(linear(smoothed, self.down), self.up, self.bias)
-        y = coarse.float() * (self.input_scale * self.weight_scale) + correction
-        return y.to(x.dtype).unflatten(0, x.shape[:-1])
+        return coarse.float() * (self.input_scale * self.weight_scale) + correction
+
+    def _emulated(self, x: Tensor) -> Tensor:
+        """Both terms in one bf16 matmul, whose result the tensor scales multiply."""
+        scale, spare = self.input_scale * self.weight_scale, -len(self.down) % 8
+        down = pad((self.down / (self.smoothing.float() * scale)).bfloat16(), (0, 0, 0, spare))
+        up = pad(self.up, (0, spare)) if spare else self.up
+        y = (
+            scale
+            * fp4.emulated_matmul(
+                x.bfloat16(),
+                self.smoothing,
+                self.input_scale,
+                self.codes,
+                self.block_scales,
+                down,
+                up,
+            ).float()
+        )
+        return y if self.bias is None else y + self.bias
 
 
-KINDS: dict[str, type[QuantizedLinear]] = {"fp8": Fp8Linear, "nvfp4": Nvfp4Linear}
+KINDS: dict[str, type[QuantizedLinear]] = {
+    layer.kind: layer for layer in (Fp8Linear, Fp8RowLinear, Nvfp4Linear)
+}
 
 
 def low_rank(matrix: Tensor, rank: int, iterations: int = 3) -> tuple[Tensor, Tensor]:
@@ -185,6 +239,10 @@ def _orthonormal(columns: Tensor) -> Tensor:
 def _scale(values: Tensor, largest: float) -> Tensor:
     amax = values.detach().abs().amax().float()
     return torch.where(amax > 0, amax / largest, 1.0)
+
+
+def _row_scales(matrix: Tensor) -> Tensor:
+    return (matrix.detach().abs().amax(1, keepdim=True).float() / FP8_MAX).clamp(min=2.0**-100)
 
 
 def _to_fp8(x: Tensor, scale: Tensor) -> Tensor:

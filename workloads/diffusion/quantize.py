@@ -12,7 +12,7 @@ from torch.nn.functional import linear
 from runner import BadInput
 
 from . import structure
-from .layers import Fp8Linear, Nvfp4Linear
+from .layers import Fp8Linear, Fp8RowLinear, Nvfp4Linear
 
 ROWS_PER_CALL = 64
 #: The exponents s tried in λ = max|x|^s / max|W|^(1−s). None is no smoothing.
@@ -68,6 +68,7 @@ def quantize(
     rank: int = 128,
     safety: Sequence[str] = (),
     safety_worst: int | None = None,
+    scaling: str = "tensor",
 ) -> None:
     """Replace the calibrated linears in place."""
     in_fp8 = set(seen)
@@ -84,10 +85,11 @@ def quantize(
         in_fp8.update(worst_first[:safety_worst])
         for name in worst_first[safety_worst:]:
             transformer.set_submodule(name, fitted[name][0])
+    fp8 = Fp8RowLinear if scaling == "row" else Fp8Linear
     for name in in_fp8:
         layer = transformer.get_submodule(name)
         assert isinstance(layer, nn.Linear)
-        transformer.set_submodule(name, Fp8Linear.fit(layer.weight, layer.bias, seen[name].amax))
+        transformer.set_submodule(name, fp8.fit(layer.weight, layer.bias, seen[name].amax))
 
 
 @torch.no_grad()

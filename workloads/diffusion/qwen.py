@@ -1,10 +1,10 @@
-"""Two exact rewrites of Qwen-Image 2.1 that let torch.compile keep the GPU busy."""
+"""Rewrites of Qwen-Image 2.1 that keep the GPU busy, and approximate nothing."""
 
 from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 from unittest.mock import patch
@@ -13,16 +13,25 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor
 
+from . import fp4
+
 TRANSFORMER = "QwenImage21Transformer2DModel"
+#: Takes the transformer, the tokens, the modulation, the rotary table and the prefix cache.
+Blocks = Callable[[Any, Tensor, Tensor, Tensor, Any], Tensor]
 
 
 @contextmanager
-def rewritten(transformer: Any) -> Iterator[None]:
+def rewritten(transformer: Any, may_fuse: bool = False) -> Iterator[None]:
     source = sys.modules[type(transformer).__module__]
     complex_rotation, full_step = source.apply_rotary_emb_qwen, transformer.forward
     #: By prefix cache, since guidance alternates between two prompts.
     tables: WeakKeyDictionary[Any, Tensor] = WeakKeyDictionary()
     latest: dict[str, Tensor] = {}
+    blocks: Blocks = _own_blocks
+    if may_fuse and fp4.uses_triton(transformer.device):
+        from . import fused
+
+        blocks = fused.blocks if fused.suits(transformer) else blocks
 
     def rotation(x: Tensor, table: Tensor, **options: Any) -> Tensor:
         # The bf16 reference may run meanwhile, and keeps its complex table.
@@ -36,7 +45,9 @@ def rewritten(transformer: Any) -> Iterator[None]:
     def step(hidden_states: Tensor, timestep: Tensor, **rest: Any) -> Any:
         cache = rest.get("kv_cache")
         if rest.get("kv_cache_mode") == "cached" and cache in tables:
-            return (cached_step(transformer, hidden_states, timestep, tables[cache], cache),)
+            return (
+                cached_step(transformer, blocks, hidden_states, timestep, tables[cache], cache),
+            )
         output = full_step(hidden_states=hidden_states, timestep=timestep, **rest)
         if rest.get("kv_cache_mode") == "extract":
             _compact(cache)
@@ -60,7 +71,7 @@ def _compact(cache: Any) -> None:
 
 
 def cached_step(
-    transformer: Any, latents: Tensor, timestep: Tensor, table: Tensor, cache: Any
+    transformer: Any, blocks: Blocks, latents: Tensor, timestep: Tensor, table: Tensor, cache: Any
 ) -> Tensor:
     """A step on the image's tokens alone.
 
@@ -69,12 +80,18 @@ def cached_step(
     """
     hidden = transformer.img_in(latents)
     time = transformer.time_text_embed(timestep.to(hidden.dtype), hidden)
-    modulation = transformer.modulation(time)
+    hidden = blocks(transformer, hidden, transformer.modulation(time), table, cache)
+    return transformer.proj_out(transformer.norm_out(hidden, time))
+
+
+def _own_blocks(
+    transformer: Any, hidden: Tensor, modulation: Tensor, table: Tensor, cache: Any
+) -> Tensor:
     for index, block in enumerate(transformer.transformer_blocks):
         hidden = block(
             hidden, modulation, table, layer_cache=cache.get_layer(index), kv_cache_mode="cached"
         )
-    return transformer.proj_out(transformer.norm_out(hidden, time))
+    return hidden
 
 
 def real_table(table: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ from typing import Any
 
 from runner import Call, Case, Findings, Implementation, Problem, stage
 
-from . import checkpoint, compiled, evidence, quality, quantize, structure
+from . import attention8, checkpoint, compiled, evidence, quality, quantize, structure
 from .generate import Painter, Picture, Probe, Request
 from .job import Job
 
@@ -24,11 +24,14 @@ class Row(Implementation):
         self.precision, _, mode = name.partition("_")
         # Inductor's C++ takes longer to compile than all the rest of a CPU job takes to run.
         usual = "aot_eager" if job.device.type == "cpu" else "inductor"
-        self.compiler = (self.settings.compiler or usual) if mode == "accelerated" else None
+        self.compiler = (self.settings.compiler or usual) if mode != "eager" else None
+        self.has_attention8 = mode == "attention8"
         self.baseline = name == BASELINE
         self.undo = ExitStack()
 
     def load(self) -> None:
+        if self.has_attention8:
+            attention8.require(self.job.device)
         with stage("model_load"):
             self.painter = Painter(self.job.model)
             self.undo.callback(delattr, self, "painter")
@@ -46,6 +49,8 @@ class Row(Implementation):
             self.undo.enter_context(
                 compiled.accelerated(transformer, self.compiler, self.settings.emulate_casts)
             )
+        if self.has_attention8:
+            self.undo.enter_context(attention8.swapped_in(transformer))
 
     def close(self) -> None:
         self.undo.close()
@@ -62,7 +67,13 @@ class Row(Implementation):
             structure.quantizable(transformer), lambda: sum(map(self.painter.denoise, requests))
         )
         quantize.quantize(
-            transformer, seen, self.precision, settings.rank, settings.safety, settings.safety_worst
+            transformer,
+            seen,
+            self.precision,
+            settings.rank,
+            settings.safety,
+            settings.safety_worst,
+            settings.scaling,
         )
 
     def bind(self, problem: Problem, case: Case) -> Call:
@@ -80,7 +91,9 @@ class Row(Implementation):
             run=series.next_image,
             emulated=self.audit.emulated,
             expect=evidence.for_this_card(
-                evidence.expected(self.audit, self.job.device, calls, self.compiler),
+                evidence.expected(
+                    self.audit, self.job.device, calls, self.compiler, self.has_attention8
+                ),
                 self.job.device,
             ),
             evidence=profile,
@@ -110,6 +123,8 @@ class Row(Implementation):
             "bf16_layers": audit.bf16,
             "fp8_layers": audit.fp8,
             "nvfp4_layers": audit.nvfp4,
+            "fp8_scaling": ("row" if audit.row_scales else "tensor") if audit.fp8 else None,
+            "attention": "8-bit" if self.has_attention8 else "bf16",
             "rank": audit.rank if audit.nvfp4 else None,
             "weight_bytes": audit.weight_bytes,
         }

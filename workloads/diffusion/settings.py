@@ -36,6 +36,7 @@ class Settings:
         "An isometric drawing of a night market, with neon signs in the rain",
     )
     calibration_steps: int = 4
+    scaling: str = "tensor"
     rank: int = 128
     safety: Sequence[str] = ()
     safety_worst: int | None = None
@@ -70,6 +71,8 @@ class Settings:
             _check_texts("rows", self.rows, least=1)
         if self.compiler not in (None, *COMPILERS):
             raise BadInput(f"workload.compiler is {' or '.join(COMPILERS)}, not {self.compiler!r}")
+        if self.scaling not in ("tensor", "row"):
+            raise BadInput(f"workload.scaling is tensor or row, not {self.scaling!r}")
         self._check_together()
 
     def _check_together(self) -> None:
@@ -80,10 +83,12 @@ class Settings:
                 f"workload.profile_step={self.profile_step} is past the last of "
                 f"{self.steps} steps: use 0 to {self.steps - 1}"
             )
-        if self.checkpoint and (self.save or self.safety or self.safety_worst):
+        if self.checkpoint and (
+            self.save or self.safety or self.safety_worst or self.scaling == "row"
+        ):
             raise BadInput(
                 "workload.checkpoint is quantized already: "
-                "drop workload.save, workload.safety and workload.safety_worst"
+                "drop workload.save, workload.scaling, workload.safety and workload.safety_worst"
             )
         if self.save and (Path(self.save).suffix != ".safetensors" or Path(self.save).is_dir()):
             raise BadInput(f"workload.save must name a .safetensors file, not {self.save}")

@@ -12,7 +12,7 @@ from torch import nn
 
 from runner import BadInput
 
-from .layers import Nvfp4Linear, QuantizedLinear
+from .layers import Fp8RowLinear, Nvfp4Linear, QuantizedLinear
 
 #: cuBLAS needs rows of 16 bytes, which is 32 FP4 codes.
 WIDTH_MULTIPLE = 32
@@ -84,6 +84,8 @@ class Audit:
     rank: int
     #: Of the whole transformer.
     weight_bytes: int
+    #: Whether the FP8 layers have a scale per row.
+    row_scales: bool = False
 
     @property
     def emulated(self) -> bool:
@@ -94,12 +96,13 @@ def audit(transformer: nn.Module, precision: str) -> Audit:
     """Count the layers. A wrong stored type, or no layer in `precision`, is an error."""
     kinds: Counter[str] = Counter()
     emulated: Counter[str] = Counter()
-    rank = 0
+    rank, row_scales = 0, False
     for name, layer in block_linears(transformer).items():
         kind, types = "bf16", {"weight": torch.bfloat16}
         if isinstance(layer, QuantizedLinear):
-            kind, types = layer.kind, layer.types
+            kind, types = layer.kind.partition("_")[0], layer.types
             emulated[kind] += not layer.native
+            row_scales |= isinstance(layer, Fp8RowLinear)
         kinds[kind] += 1
         for key, dtype in types.items():
             if (stored := getattr(layer, key).dtype) != dtype:
@@ -120,4 +123,5 @@ def audit(transformer: nn.Module, precision: str) -> Audit:
         emulated_nvfp4=emulated["nvfp4"],
         rank=rank,
         weight_bytes=sum(tensor.nbytes for tensor in transformer.state_dict().values()),
+        row_scales=row_scales,
     )

@@ -48,6 +48,7 @@ class Diffusion(Workload):
     def implementations(self) -> Mapping[str, Implementation]:
         chosen = [f"{self.precision}_eager", f"{self.precision}_accelerated"]
         possible = list(dict.fromkeys([BASELINE, "bf16_accelerated", *chosen]))
+        possible.append(f"{self.precision}_attention8")
         names = self.settings.rows or [BASELINE, *chosen]
         if unknown := [name for name in names if name not in possible]:
             raise BadInput(
