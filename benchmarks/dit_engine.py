@@ -31,7 +31,7 @@ MIB = 2**20
 
 def rows(model: str) -> bool:
     frame = runner.run(["workload=dit_engine", "device=cuda", f"workload.model={model}"])
-    impls = ("eager", "compile", "engine")
+    impls = ("eager", "compile", "cuda_graph", "engine")
     table = []
     for size, group in frame.groupby("size", sort=False):
         found = [group[group["impl"] == impl].iloc[0] for impl in impls]

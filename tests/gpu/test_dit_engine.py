@@ -65,7 +65,7 @@ def test_builtin_engine_matches_torch_at_every_length(library, precision):
             assert error(case, call) < case.tolerance, length
 
 
-@pytest.mark.parametrize("name", ["eager", "compile", "engine"])
+@pytest.mark.parametrize("name", ["eager", "compile", "cuda_graph", "engine"])
 def test_calls_at_one_length_each_answer_for_their_own_inputs(name):
     with loaded(make("cuda", model="tiny"), name) as bind:
         for length in (1, 64):

@@ -10,6 +10,7 @@ import logging
 import shutil
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -178,6 +179,37 @@ class Compiled(Eager):
     def close(self) -> None:
         super().close()
         torch.compiler.reset()
+
+
+class Graphed(Compiled):
+    """The compiled model, replayed from a CUDA graph, so that the host's launches don't count."""
+
+    #: Of the latest length: the graph, its inputs and its output.
+    _captured: tuple[torch.cuda.CUDAGraph, list[Tensor], Tensor] | None = None
+
+    def bind(self, problem: Problem, case: Case) -> Call:
+        call = super().bind(problem, case)
+        if not self._captured or self._captured[1][0].shape != case.inputs[0].shape:
+            self._captured = None  # Frees the last length's memory first.
+            self._captured = self._capture([tensor.clone() for tensor in case.inputs])
+        graph, inputs, output = self._captured
+
+        def replay() -> dict[str, Tensor]:
+            torch._foreach_copy_(inputs, list(case.inputs))
+            graph.replay()
+            return {model.OUTPUT: output.clone()}
+
+        return replace(call, run=replay)
+
+    def close(self) -> None:
+        self._captured = None
+        super().close()
+
+    def _capture(self, inputs: list[Tensor]) -> tuple[torch.cuda.CUDAGraph, list[Tensor], Tensor]:
+        self._run(*inputs)  # Libraries plan at a new length, which can't be captured.
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+            output = self._run(*inputs)[model.OUTPUT]
+        return graph, inputs, output
 
 
 class _CompiledBlock(nn.Module):

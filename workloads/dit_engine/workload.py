@@ -10,7 +10,7 @@ import torch
 
 from runner import BadInput, Case, Implementation, Problem, Sizes, Workload
 
-from .builtin import TOLERANCES, BuiltinDit, Compiled, Eager
+from .builtin import TOLERANCES, BuiltinDit, Compiled, Eager, Graphed
 from .engine_rows import BuiltinEngine, Job, UserEngine, check_finite
 from .fills import fill_input
 from .library import PACKAGES
@@ -56,11 +56,13 @@ class DitEngine(Workload):
             return {label: UserEngine(job, label, source) for label, source in self.engines.items()}
         # Compiling makes one call, which at a GPU's length would take a CPU long.
         tuned_length = self.profiles[0].opt if self.device.type == "cuda" else 64
-        return {
+        rows: dict[str, Implementation] = {
             "eager": Eager(self._dit, self.device, self.precision),
             "compile": Compiled(self._dit, self.device, self.precision, tuned_length),
-            "engine": BuiltinEngine(job, self._dit.onnx_file, self.profiles),
         }
+        if self.device.type == "cuda":
+            rows["cuda_graph"] = Graphed(self._dit, self.device, self.precision, tuned_length)
+        return rows | {"engine": BuiltinEngine(job, self._dit.onnx_file, self.profiles)}
 
     def case(self, problem: Problem) -> Case:
         if self.engines:  # each engine says what its inputs are
