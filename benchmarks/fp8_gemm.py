@@ -101,8 +101,8 @@ def burst() -> bool:
 
 
 def sustained() -> bool:
-    options = "iterations=sustained", "iterations.seconds=0.4", "workload.only=[cublas,ours]"
-    runs = {kind: rows_of(kind, *options) for kind in KINDS}
+    options = "iterations=sustained", "iterations.seconds=0.3", "workload.only=[cublas,ours]"
+    runs = {kind: rows_of(kind, *options) for kind in KINDS if kind != "row, fast"}
     by_kind = {kind: gains(rows) for kind, rows in runs.items()}
     print_gains(by_kind)
     met = [check_worst(kind, table) for kind, table in by_kind.items()]

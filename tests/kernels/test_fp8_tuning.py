@@ -53,6 +53,12 @@ def test_an_edited_kernel_is_tuned_again(name, tmp_path, monkeypatch):
     assert races()
 
 
+def test_kernels_that_share_loads_take_part_in_a_race_under_load():
+    entrants = []
+    tuning.tune(SHAPE, GPU, PLAIN, lambda k: entrants.extend(k) or k[0], timing="sustained")
+    assert ["multicast" in kernel.label for kernel in entrants][-2:] == [True, True]
+
+
 def test_no_cuda_source_is_left_out_of_the_key():
     assert set(tuning.hopper.SOURCE.parent.glob("*.cu*")) < set(tuning.SOURCES)
 

@@ -106,6 +106,11 @@ def tune(
 ) -> Gemm:
     """What `fastest` picks from the short list. That is asked once per card, and kept on disk."""
     kernels = ranked(shape, device, recipe, portable=portable)
+    if timing == "sustained" and isinstance(kernels[0], hopper.Kernel):
+        # Sharing loads saves energy, which counts under the power cap but not in the cost model.
+        sharing = [tiling for tiling in tilings(recipe) if tiling.cluster > tiling.split]
+        frugal = ranked(shape, device, recipe, among=sharing, count=2)
+        kernels = list(dict.fromkeys([*kernels[:-2], *frugal]))
     key, rows = _key(shape[1:], device, recipe, timing, portable), str(shape[0])
     label = _choices(key).get(rows)
     if known := [kernel for kernel in kernels if kernel.label == label]:
