@@ -61,7 +61,8 @@ def add_shares(row: Row, device: torch.device) -> None:
             row.metrics["copy_pct"] = 100 * row.bytes / time_s / bandwidth
         full_rate = full_bandwidth(device)
     elif isinstance(clock_mhz, int | float) and not row.emulated:
-        full_rate = full_flops(device, row.precision, clock_mhz)
+        precision = str(row.metrics.get("computes_in", row.precision))
+        full_rate = full_flops(device, precision, clock_mhz)
     # In a burst, NVML's clock is too slow to say what the kernel ran at.
     if work and full_rate and row.regime == "sustained":
         row.metrics["peak_pct"] = 100 * work / time_s / full_rate
