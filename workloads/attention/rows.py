@@ -23,7 +23,7 @@ from .reference import judge, reference
 MOST_MATH_SCORES = 2**28
 
 
-def rows(device: torch.device) -> dict[str, Implementation]:
+def implementations(device: torch.device) -> dict[str, Implementation]:
     """The first is the baseline."""
     backends = {"flash": SDPBackend.FLASH_ATTENTION}
     if is_nvidia(device) and torch.cuda.get_device_capability(device) >= (8, 0):

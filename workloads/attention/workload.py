@@ -10,7 +10,7 @@ from runner import BadInput, Case, Implementation, Problem, Sizes, Workload
 
 from .inputs import Shape, draw
 from .reference import TOLERANCES, judge, reference
-from .rows import rows
+from .rows import implementations
 
 #: The keys' offset cancels out of the gradients only after rounding, so they err more than outputs.
 GRADIENT_SLACK = 5
@@ -21,7 +21,7 @@ class Attention(Workload):
         self.causal = causal
 
     def implementations(self) -> dict[str, Implementation]:
-        return rows(self.device)
+        return implementations(self.device)
 
     def problems(self, sizes: Sizes) -> list[Problem]:
         causal = sizes.params.get("causal", False) if self.causal is None else self.causal
