@@ -2,8 +2,8 @@
 //
 // A block takes one tile of queries at a time through all the keys that it sees. One warp, the
 // producer, keeps a ring of tiles in shared memory filled. Two groups of four warps, the consumers,
-// each take 64 of the queries. They take turns on the tensor cores, so that one's softmax overlaps
-// the other's products.
+// each take 64 of the queries. They take turns at both ends of a task, which sets them apart, so
+// that one's softmax overlaps the other's products. Turns at every tile would only slow them.
 
 #include "tiles.cuh"
 #include "instructions.cuh"
@@ -89,7 +89,8 @@ struct Consumer {
   const Arguments& args;
   const u32 warp, lane;
   Cursor keys, values;  // The values trail the keys by one tile.
-  u32 first_query;      // The thread's other one is 8 rows below.
+  u32 key_tiles;
+  u32 first_query;  // The thread's other one is 8 rows below.
   float query_scale[2];
   u32 weights[SCORES / 4];
 
@@ -102,6 +103,7 @@ struct Consumer {
 
   void attend(Task task) {
     first_query = task.query_tile * TILE + warp * 16 + lane / 4;
+    key_tiles = task.key_tiles;
     quantize_queries(task);
 
     // The first tile always goes through the mask, which saves the code of one more step.
@@ -112,7 +114,7 @@ struct Consumer {
 #pragma unroll 1
     for (; tile < unmasked; ++tile) step<true, true, false>(softmax, tile);
 #pragma unroll 1
-    for (; tile < task.key_tiles; ++tile) step<true, true, true>(softmax, tile);
+    for (; tile < key_tiles; ++tile) step<true, true, true>(softmax, tile);
     step<false, true, false>(softmax, tile);
 
 #pragma unroll
@@ -129,12 +131,14 @@ struct Consumer {
     float x[2][PARTS][16], factor[PARTS][16];
 #pragma unroll
     for (u32 part = 0; part < PARTS; ++part) {
-      load_chunk(args.smoothing[task.head / args.group()].query_factor, chunk(part), factor[part]);
 #pragma unroll
       for (u32 row = 0; row < 2; ++row)
         load_chunk(task.row_in(args.q, args.heads, min(query(row), args.queries - 1)), chunk(part),
-                   true, x[row][part]);
+                   x[row][part]);
+      load_chunk(args.smoothing[task.head / args.group()].query_factor, chunk(part), factor[part]);
     }
+    // Waiting here also keeps the assembler from spreading out the loads.
+    wait(keys.full(), keys.parity);
 #pragma unroll
     for (u32 row = 0; row < 2; ++row) {
       float largest = 0;
@@ -157,22 +161,24 @@ struct Consumer {
 
   // Makes the weights for a tile of KEYS, while those of the tile before multiply its VALUES.
   template <bool KEYS, bool VALUES, bool MASKED> void step(Softmax& softmax, u32 tile) {
+    constexpr bool AT_AN_END = !KEYS || !VALUES;
     int scores[SCORES];
     u32 codes[SCORES / 2];
     float products[PRODUCTS];
     const float earlier_top[2] = {softmax.top[0], softmax.top[1]};
-    if (KEYS) wait(keys.full(), keys.parity);
-    begin_turn();
+    if (AT_AN_END) begin_turn();
     wgmma_begin();
     if (KEYS) start_scores(scores);
     if (VALUES) start_products(products);
-    end_turn();
+    if (AT_AN_END) end_turn();
 
-    const float value_scale = VALUES ? load_float(values.tile() + SCALES_AT + 4) : 0;
+    const float value_scale = VALUES ? read_scale(values.tile() + SCALES_AT + 4) : 0;
     if (KEYS) {
-      const float key_scale = load_float(keys.tile() + SCALES_AT);
+      const float key_scale = read_scale(keys.tile() + SCALES_AT);
       const float factor[2] = {query_scale[0] * key_scale, query_scale[1] * key_scale};
       keys.advance();
+      // Even a wait that needn't wait takes time, and here the warp has nothing else to do.
+      if (tile + 1 < key_tiles) wait(keys.full(), keys.parity);
       wgmma_wait<VALUES>();
       pin_integers(scores);
       softmax.encode<MASKED>(scores, factor, {visible(0, tile), visible(1, tile)}, codes);
@@ -184,7 +190,6 @@ struct Consumer {
       wgmma_wait<0>();
       pin(products);
       pin_integers(weights);
-      __syncwarp();
       if (lane == 0) arrive(values.empty());
       values.advance();
     }
@@ -208,6 +213,9 @@ struct Consumer {
     for (u32 i = 1; i < TILE / 32; ++i) wgmma_e4m3<true>(products, weights + 4 * i, v + 2 * i);
     wgmma_commit();
   }
+
+  // Through the lane that later releases the slot, which then can't be refilled too early.
+  float read_scale(u32 from) const { return __shfl_sync(~0u, lane ? 0 : load_float(from), 0); }
 
   // How many of a tile's keys a row sees, if that is between none and all.
   int visible(u32 row, u32 tile) const {

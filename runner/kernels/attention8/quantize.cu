@@ -34,8 +34,8 @@ extern "C" __global__ void __launch_bounds__(SURVEY_THREADS)
     const u32 sample = pass * AT_ONCE + threadIdx.x / LANES, fraction = (sample + 1) * 0x9E3779B9;
     const u32 query_head = head * args.group() + sample % args.group();
     float k[8], q[8];
-    load_8(args.k.at(batch, head, __umulhi(fraction, args.keys)) + channel, true, k);
-    load_8(args.q.at(batch, query_head, __umulhi(fraction, args.queries)) + channel, true, q);
+    load_8(args.k.at(batch, head, __umulhi(fraction, args.keys)) + channel, k);
+    load_8(args.q.at(batch, query_head, __umulhi(fraction, args.queries)) + channel, q);
 #pragma unroll
     for (u32 i = 0; i < 8; ++i) {
       sums[KEY][i] += k[i];
@@ -92,7 +92,7 @@ DEVICE void quantize_keys(const u16* from, u64 stride, u32 tokens, const Smoothi
   float x[ROWS][16], mean[16], factor[16], largest = 0;
 #pragma unroll
   for (u32 row = 0; row < ROWS; ++row)
-    load_chunk(from + token(row) * stride, chunk, token(row) < tokens, x[row]);
+    load_chunk(from + min(token(row), tokens - 1) * stride, chunk, x[row]);
   wait_for_previous_kernel();  // The survey, which writes nothing but the smoothing.
   load_chunk(smoothing.key_mean, chunk, mean);
   load_chunk(smoothing.query_factor, chunk, factor);
@@ -100,14 +100,13 @@ DEVICE void quantize_keys(const u16* from, u64 stride, u32 tokens, const Smoothi
   for (u32 row = 0; row < ROWS; ++row) {
 #pragma unroll
     for (u32 i = 0; i < 16; ++i) x[row][i] = __fdividef(x[row][i] - mean[i], factor[i]);
-    const float of_row = hadamard(x[row]);
-    if (token(row) < tokens) largest = larger(largest, of_row);
+    largest = larger(largest, hadamard(x[row]));
   }
   largest = largest_in_block(largest);
 #pragma unroll
   for (u32 row = 0; row < ROWS; ++row)
     *reinterpret_cast<uint4*>(tile + place<WIDTH>(token(row), chunk * 16)) =
-        pack_int8(x[row], token(row) < tokens ? gain(largest, 127) : 0);
+        pack_int8(x[row], gain(largest, 127));
   if (threadIdx.x == 0) *reinterpret_cast<float*>(tile + SCALES_AT) = largest / 127;
 }
 
@@ -122,9 +121,8 @@ DEVICE void quantize_values(const u16* from, u64 stride, u32 tokens, char* tile)
   float x[4][16], largest = 0;
 #pragma unroll
   for (u32 i = 0; i < 16; ++i) {
-    const u32 token = first_token + i;
-    const auto at = reinterpret_cast<const uint2*>(from + token * stride + first_channel);
-    const uint2 bits = token < tokens ? __ldg(at) : uint2{};
+    const u16* token = from + min(first_token + i, tokens - 1) * stride;
+    const uint2 bits = __ldg(reinterpret_cast<const uint2*>(token + first_channel));
 #pragma unroll
     for (u32 c = 0; c < 4; ++c) {
       x[c][i] = unpack_bf16(c < 2 ? bits.x : bits.y, c % 2);

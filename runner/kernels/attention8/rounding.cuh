@@ -9,16 +9,16 @@ constexpr u32 CHUNKS = WIDTH / 16;  // Of a token, each with 16 channels.
 // A chunk has eight channels from each half, so that neighbouring threads read neighbouring bytes.
 DEVICE u32 channel_of(u32 chunk, u32 i) { return i / 8 * (WIDTH / 2) + chunk * 8 + i % 8; }
 
-DEVICE void load_8(const u16* from, bool exists, float* to) {
-  const uint4 bits = exists ? __ldg(reinterpret_cast<const uint4*>(from)) : uint4{};
+DEVICE void load_8(const u16* from, float* to) {
+  const uint4 bits = __ldg(reinterpret_cast<const uint4*>(from));
   const u32 pairs[4] = {bits.x, bits.y, bits.z, bits.w};
 #pragma unroll
   for (u32 i = 0; i < 8; ++i) to[i] = unpack_bf16(pairs[i / 2], i % 2);
 }
 
-DEVICE void load_chunk(const u16* token, u32 chunk, bool exists, float (&x)[16]) {
-  load_8(token + channel_of(chunk, 0), exists, x);
-  load_8(token + channel_of(chunk, 8), exists, x + 8);
+DEVICE void load_chunk(const u16* token, u32 chunk, float (&x)[16]) {
+  load_8(token + channel_of(chunk, 0), x);
+  load_8(token + channel_of(chunk, 8), x + 8);
 }
 
 DEVICE void load_chunk(const float* channels, u32 chunk, float (&x)[16]) {
