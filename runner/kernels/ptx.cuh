@@ -123,7 +123,8 @@ DEVICE void copy_in_one_piece(void* to_shared, const void* from, u32 bytes, u32 
   asm volatile(
       "mbarrier.expect_tx.shared::cta.b64 [%3], %2;\n"
       "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
-      ::"r"(u32(__cvta_generic_to_shared(to_shared))), "l"(from), "r"(bytes), "r"(barrier) : "memory");
+      ::"r"(u32(__cvta_generic_to_shared(to_shared))), "l"(from), "r"(bytes), "r"(barrier)
+      : "memory");
 }
 
 // Four bytes, without a register in between.

@@ -17,6 +17,7 @@ PLAIN = Recipe()
 @pytest.fixture(autouse=True)
 def card(tmp_path, monkeypatch):
     card = SimpleNamespace(name="A", major=9, minor=0, multi_processor_count=132, loaded=set())
+    card.L2_cache_size = 50 * 2**20
     monkeypatch.setenv("RUNNER_CACHE", str(tmp_path))
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda device: card)
     monkeypatch.setattr(Kernel, "build", lambda self: b"")
@@ -30,7 +31,7 @@ def races(shape=SHAPE, recipe=PLAIN, timing="cold"):
     """Tunes with a clock by which the third candidate wins. Returns whether it was asked."""
     asked = []
     winner = tuning.tune(shape, GPU, recipe, lambda k: asked.append(k) or k[2], timing=timing)
-    assert winner == tuning.ranked(shape, GPU, recipe)[2]
+    assert winner.variant == tuning.ranked(shape, GPU, recipe)[2].variant
     return bool(asked)
 
 
@@ -57,6 +58,14 @@ def test_kernels_that_share_loads_take_part_in_a_race_under_load():
     entrants = []
     tuning.tune(SHAPE, GPU, PLAIN, lambda k: entrants.extend(k) or k[0], timing="sustained")
     assert ["multicast" in kernel.label for kernel in entrants][-2:] == [True, True]
+
+
+@pytest.mark.parametrize(
+    ("n", "timing", "streams"), [(6144, "cold", True), (6144, "warm", False), (28672, "warm", True)]
+)
+def test_a_weight_stays_in_the_cache_only_if_it_fits_and_is_used_again(n, timing, streams):
+    winner = tuning.tune((16, n, 4096), GPU, PLAIN, lambda kernels: kernels[0], timing=timing)
+    assert winner.plan.streams_w == streams
 
 
 def test_no_cuda_source_is_left_out_of_the_key():

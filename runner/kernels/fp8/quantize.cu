@@ -119,7 +119,7 @@ DEVICE void row(const Arguments& args) {
   values.store(args, scale);
 }
 
-// ---- One scale per 1 × 128, or per 128 × 128 of a weight: sixteen lanes take 128 values of a row.
+// ---- One scale per 1 × 128, or per 128 × 128 of a weight. Sixteen lanes take 128 values.
 
 template <bool WEIGHT> DEVICE void blocks(const Arguments& args) {
   constexpr u32 STEPS = (K + 127) / 128, ROWS_AT_ONCE = THREADS / 16;
@@ -142,7 +142,8 @@ template <bool WEIGHT> DEVICE void blocks(const Arguments& args) {
   for (u32 i = 0; i < PIECES; ++i) {
     if (!WEIGHT) {
       scale = scale_for(largest_of_lanes<16>(pieces[i].largest(0)));
-      if (threadIdx.x % 16 == 0 && end(i)) args.scales[step * ((args.m + 3) & ~3ull) + row(i)] = scale;
+      if (threadIdx.x % 16 == 0 && end(i))
+        args.scales[step * ((args.m + 3) & ~3ull) + row(i)] = scale;
     }
     pieces[i].store(args, row(i) * K + column, end(i), 1 / scale);
   }

@@ -6,6 +6,7 @@ import hashlib
 import json
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any, Protocol
@@ -105,12 +106,7 @@ def tune(
     portable: bool = False,
 ) -> Gemm:
     """What `fastest` picks from the short list. That is asked once per card, and kept on disk."""
-    kernels = ranked(shape, device, recipe, portable=portable)
-    if timing == "sustained" and isinstance(kernels[0], hopper.Kernel):
-        # Sharing loads saves energy, which counts under the power cap but not in the cost model.
-        sharing = [tiling for tiling in tilings(recipe) if tiling.cluster > tiling.split]
-        frugal = ranked(shape, device, recipe, among=sharing, count=2)
-        kernels = list(dict.fromkeys([*kernels[:-2], *frugal]))
+    kernels = _short_list(shape, device, recipe, timing, portable)
     key, rows = _key(shape[1:], device, recipe, timing, portable), str(shape[0])
     label = _choices(key).get(rows)
     if known := [kernel for kernel in kernels if kernel.label == label]:
@@ -120,6 +116,24 @@ def tune(
     store(key, ".tuned", json.dumps(_choices(key) | {rows: winner.label}).encode())
     forget()
     return winner
+
+
+def _short_list(
+    shape: tuple[int, ...], device: torch.device, recipe: Recipe, timing: str, portable: bool
+) -> Sequence[Gemm]:
+    """The cost model is for bursts from a cold cache, so other timings amend its list."""
+    kernels = ranked(shape, device, recipe, portable=portable)
+    if timing == "cold" or not isinstance(kernels[0], hopper.Kernel):
+        return kernels
+    if timing == "sustained":
+        # Sharing loads saves energy, which under the power cap is speed.
+        sharing = [tiling for tiling in tilings(recipe) if tiling.cluster > tiling.split]
+        frugal = ranked(shape, device, recipe, among=sharing, count=2)
+        kernels = list(dict.fromkeys([*kernels[:-2], *frugal]))
+    # Each half of L2 keeps its own copy of what both read, so not all of it is to be had.
+    fits = shape[1] * shape[2] <= 0.6 * torch.cuda.get_device_properties(device).L2_cache_size
+    every = (kernel.plan for kernel in kernels if isinstance(kernel, hopper.Kernel))
+    return [hopper.Kernel(replace(plan, reuses_w=fits and plan.streams_w)) for plan in every]
 
 
 def forget() -> None:

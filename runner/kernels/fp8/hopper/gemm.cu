@@ -22,10 +22,11 @@ DEVICE void set_up(const Arguments& args) {
   prefetch_map(args.out);
 #pragma unroll
   for (u32 stage = 0; stage < STAGES; ++stage) {
-    barrier_init(full(stage), SCALING == BLOCK ? 2 : 1);
-    barrier_init(empty(stage), WARPS * SHARING);
+    barrier_init(full(stage), SCALING == BLOCK ? 1 + ARRIVING_LANES : 1);
+    barrier_init(empty(stage), WARPS * (SHARING - 1 + ARRIVING_LANES));
   }
-  if (HAS_EDGES) barrier_init(edges_full(), 1), barrier_init(edges_empty(), WARPS);
+  if (HAS_EDGES) barrier_init(edges_full(), ARRIVING_LANES);
+  if (HAS_EDGES) barrier_init(edges_empty(), WARPS * ARRIVING_LANES);
 #pragma unroll
   for (u32 warp = 0; SPLIT > 1 && warp < WARPS; ++warp) barrier_init(delivered(warp), 1);
   publish_barriers();
@@ -92,7 +93,7 @@ struct Consumer {
       for (u32 i = 0; i < SUMS; i += 2)
         packed[i / 2] = pack_bf16(finished(sums[i], i, fragment(), scale),
                                   finished(sums[i + 1], i + 1, fragment(), scale));
-      if (HAS_EDGES && (__syncwarp(), lane == 0)) arrive(edges_empty());
+      if (HAS_EDGES) arrive_for_warp(edges_empty(), lane);
       corner = next;
       store<0, AT_ONCE>();
       if (SPLIT > 1 || (tile = next_tile(tile)) >= args.tiles) break;
@@ -177,7 +178,8 @@ struct Consumer {
     for (u32 i = 0; i < 4; ++i, at.advance()) {
       wait(full(at.stage), at.parity);
       multiply(partials[i % 2], 0, false);
-      if (i) promote<1>(partials[1 - i % 2], 0, at.previous_stage(), {at.previous_stage(), fragment()});
+      const u32 last = at.previous_stage();
+      if (i) promote<1>(partials[1 - i % 2], 0, last, {last, fragment()});
     }
     promote<0>(partials[1], 0, at.previous_stage(), {at.previous_stage(), fragment()});
   }
@@ -195,7 +197,8 @@ struct Consumer {
   // Tells each producer that writes to this stage that this warp is done with it.
   void release(u32 stage) const {
     if (SCALING == BLOCK) __syncwarp();  // Each lane has read the stage's scales.
-    if (lane >= SHARING) return;
+    if (ARRIVING_LANES > 1) arrive(empty(stage));
+    if (lane >= SHARING || (ARRIVING_LANES > 1 && lane == rank() % SHARING)) return;
     SHARING > 1 ? arrive_remote(in_block(empty(stage), lane)) : arrive(empty(stage));
   }
 
@@ -203,12 +206,15 @@ struct Consumer {
   // parts in its room of the outbox, and adds them in a fixed order. Returns whether this is it.
   bool collect() {
     const u32 owner = warp % SPLIT;
-    const auto cell = [&](u32 sender, u32 i) { return room() + (sender * SUMS + i) * 128 + lane * 16; };
+    const auto cell = [&](u32 sender, u32 i) {
+      return room() + (sender * SUMS + i) * 128 + lane * 16;
+    };
     cluster_wait();
     if (rank() != owner) {
       const u32 to = in_block(cell(rank() - (rank() > owner), 0), owner);
 #pragma unroll
-      for (u32 i = 0; i < SUMS; i += 4) send(to + i * 128, sums + i, in_block(delivered(warp), owner));
+      for (u32 i = 0; i < SUMS; i += 4)
+        send(to + i * 128, sums + i, in_block(delivered(warp), owner));
       return false;
     }
     if (lane == 0) arrive_expecting(delivered(warp), ROOM_BYTES);
@@ -243,8 +249,8 @@ struct Consumer {
       publish_to_tma();
       team_sync();
       const Fragment origin{warp * 16, 0};
-      if (warp % TEAM == 0 && elect_one())
-        tma_store(args.out, corner.column + origin.column(first), corner.row + origin.row(first), slot);
+      const u32 row = corner.row + origin.row(first), column = corner.column + origin.column(first);
+      if (warp % TEAM == 0 && elect_one()) tma_store(args.out, column, row, slot);
     }
   }
 };
@@ -264,17 +270,15 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
   // they put off waiting for each other.
   if (warp == WARPS && elect_one()) set_up(args);
   const Corner corner = locate(args, first_tile());
+  __syncwarp();
+  if (CLUSTER > 1) cluster_arrive();
+  SHARING > 1 ? cluster_wait() : warp == WARPS ? block_arrive<THREADS>() : block_sync<THREADS>();
   if (warp >= WARPS) {
-    __syncwarp();
-    if (CLUSTER > 1) cluster_arrive();
-    SHARING > 1 ? cluster_wait() : warp == WARPS ? block_arrive<THREADS>() : block_sync<THREADS>();
     if constexpr (DONOR) shrink_registers<PRODUCER_REGISTERS>();
     wait_for_previous_kernel();
     if (warp == WARPS && elect_one()) produce(args, corner);
     if ((HAS_EDGES || SCALING == BLOCK) && warp == WARPS + 1) load_scales(args, lane);
   } else {
-    if (CLUSTER > 1) cluster_arrive();
-    SHARING > 1 ? cluster_wait() : block_sync<THREADS>();
     if constexpr (DONOR) grow_registers<REGISTERS>();
     wait_for_previous_kernel();
     Consumer consumer{args, warp, lane};

@@ -25,6 +25,8 @@ class Plan:
     n: int
     k: int
     sms: int
+    #: Whether the next call will find w in L2, as in a loop. The layers of a model don't.
+    reuses_w: bool = False
 
     @property
     def down(self) -> int:
@@ -61,4 +63,4 @@ class Plan:
     @property
     def streams_w(self) -> bool:
         """Whether w is needed just once, so that it shouldn't displace the rest of L2."""
-        return self.m <= 640
+        return self.m <= 640 and not self.reuses_w

@@ -31,8 +31,7 @@ template <u32 COUNT, typename Action> DEVICE void across_lanes(u32 lane, Action 
     if (first + 32 <= COUNT || first + lane < COUNT) action(first + lane);
 }
 
-// Arrivals at a barrier take their turns in shared memory with the tensor cores' reads. So one lane
-// announces a step's scales for all, LAG steps after their copies began.
+// A step's scales are announced LAG steps after their copies began, so that several are under way.
 DEVICE void load_step_scales(const Arguments& args, Corner corner, u32 lane, Cursor& at) {
   constexpr u32 LAG = (STAGES - 1) / 2;
   // TMA can move column-major scales in one piece, which disturbs the tensor cores less still.
@@ -42,8 +41,7 @@ DEVICE void load_step_scales(const Arguments& args, Corner corner, u32 lane, Cur
       x.row_stride == 1 && rows && (rows | x.step_stride) % 4 == 0 && u64(x.values) % 16 == 0;
   Cursor announced = at;
   const auto announce = [&] {
-    __syncwarp();
-    if (lane == 0) arrive(full(announced.stage));
+    arrive_for_warp(full(announced.stage), lane);
     announced.advance();
   };
 #pragma unroll 1
@@ -85,8 +83,7 @@ DEVICE void load_edges(const Arguments& args, Corner corner, u32 lane) {
     });
   commit_copies();
   wait_for_copies<0>();
-  __syncwarp();
-  if (lane == 0) arrive(edges_full());
+  arrive_for_warp(edges_full(), lane);
 }
 
 DEVICE void load_scales(const Arguments& args, u32 lane) {
@@ -133,6 +130,7 @@ DEVICE float tensor_scale(const Arguments& args) {
 
 DEVICE float finished(float value, u32 sum, Fragment fragment, float scale) {
   if (SCALING == TENSOR) value *= scale;
-  if (SCALING == ROW) value = value * edges().x[fragment.row(sum)] * edges().w[fragment.column(sum)];
+  if (SCALING == ROW)
+    value = value * edges().x[fragment.row(sum)] * edges().w[fragment.column(sum)];
   return BIAS ? value + __uint_as_float(edges().bias[fragment.column(sum)] << 16) : value;
 }
