@@ -119,4 +119,6 @@ def history_sheet(frame: pd.DataFrame) -> Sheet:
     ]
     count = sum(map(bool, steps))
     note = "A step is a clear verdict against the last earlier run in which the row was ok."
+    if frame["device_name"].str.startswith("CPU").any():
+        note += " With repeats on a CPU, the change allows for the host's speed; the time doesn't."
     return Sheet(f"{count} step{'s' * (count != 1)}", key_columns(frame, keys), values, [note])
