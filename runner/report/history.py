@@ -49,13 +49,17 @@ def timelines(
     """Each row across runs, oldest first. The frame must have its `raw` rows."""
     keys = _keys(frame)
     series: dict[str, dict[Any, Any]] = {}
+    # A run under load is no successor of one in bursts. A failed row doesn't say which it is.
+    under_load = set(frame["folder"][frame["regime"] == "sustained"])
     for row in sorted(frame.to_dict("records"), key=lambda row: origins[row["folder"]].order):
         # A copy of a run has its time and its samples.
         same_run = origins[row["folder"]].created, tuple(row["raw"].samples_s) or row["run"]
         # A job that fell back to another's timer or cache is not that job's successor.
         asked = json.loads(row["swept"] or "{}")
         identity = [asked.get(key, row[key]) if key in METHOD else row[key] for key in keys]
-        series.setdefault(repr(identity), {}).setdefault(same_run, row)
+        series.setdefault(repr([*identity, row["folder"] in under_load]), {}).setdefault(
+            same_run, row
+        )
     for rows in series.values():
         steps, previous = [], None
         for row in rows.values():
@@ -68,6 +72,8 @@ def history(jobs: Sequence[StoredJob], threshold: float, warn: Warn) -> pd.DataF
     """Oldest first within each row. `step` is the verdict against the last run that was `ok`."""
     frame = frame_of(jobs, warn, with_raw=True)
     keys, origins = _keys(frame), {job.path: origin_of(job.path) for job in jobs}
+    if (frame["regime"] == "sustained").any():
+        keys = list(dict.fromkeys([*keys, "regime"]))
     lines = []
     for row, _, found in chain.from_iterable(timelines(frame, origins, threshold)):
         _, created, commit = origins[row["folder"]]

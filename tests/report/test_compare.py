@@ -257,3 +257,13 @@ def test_history_marks_the_steps(saved_job, command, tmp_path):
     assert re.search(
         r"v4 +44444444 +12.0 µs +\+18.8% +slower", command("history", tmp_path / "runs").out
     )
+
+
+def test_history_keeps_runs_under_load_apart_from_bursts(saved_job, command, tmp_path):
+    for day, (time, regime) in enumerate([(1, "burst"), (1.2, "sustained"), (1, "burst")], start=1):
+        job = saved_job(f"runs/{day}", timed(time) | {"regime": regime}, label=f"v{day}")
+        created = {"format": 1, "created": f"2026-01-0{day}T00:00:00+0000"}
+        (job / "environment.json").write_text(json.dumps(created))
+    rows = json.loads(command("history", tmp_path / "runs", "--format", "json").out)
+    found = [(row["label"], row["regime"], row["step"]) for row in rows]
+    assert found == [("v1", "burst", ""), ("v3", "burst", "same"), ("v2", "sustained", "")]

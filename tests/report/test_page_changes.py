@@ -82,9 +82,9 @@ def test_many_runs_get_the_steps_of_history(report, saved_job, command, tmp_path
 
 
 def test_a_step_between_two_methods_says_so(report, saved_job, tmp_path):
-    dated(saved_job("runs/a", steady(1e-5) | {"regime": "burst"}), 1)
-    dated(saved_job("runs/b", steady(2e-5) | {"regime": "sustained"}), 2)
-    assert "burst → sustained" in report(tmp_path / "runs").locator(".card").first.text_content()
+    dated(saved_job("runs/a", steady(1e-5) | {"cache": "cold"}), 1)
+    dated(saved_job("runs/b", steady(2e-5) | {"cache": "warm"}), 2)
+    assert "cold → warm" in report(tmp_path / "runs").locator(".card").first.text_content()
 
 
 def test_a_job_that_fell_back_is_no_step_from_its_neighbour(report, saved_job, command, tmp_path):

@@ -10,8 +10,8 @@ from runner.report.page.entries import Entry
 from runner.report.page.words import without_folders
 from runner.report.tables import is_baseline, remarks, speedup_text, uncertainty
 
-#: The page has these in other forms.
-_SHOWN_ELSEWHERE = {"raw", "folder", "run", "flags", "reason", "kernels", "swept"}
+#: The page has these in other forms, or in its verdicts.
+_SHOWN_ELSEWHERE = {"raw", "folder", "run", "flags", "reason", "kernels", "swept", "process_paces"}
 _MOST_SAMPLES = 300_000
 _MOST_OF_A_ROW = 500
 
