@@ -49,3 +49,6 @@ def check_type(name: str, tensor: object, *dtypes: torch.dtype) -> None:
     found = tensor.dtype if isinstance(tensor, Tensor) else type(tensor).__name__
     if found not in dtypes:
         raise TypeError(f"{name} must be a tensor of {' or '.join(map(str, dtypes))}, not {found}")
+    # Its own address is null, and the data is in the tensors that it wraps.
+    if not torch.compiler.is_compiling() and hasattr(tensor, "__tensor_flatten__"):
+        raise TypeError(f"{name} is a {type(tensor).__name__}: pass the plain tensor inside it")

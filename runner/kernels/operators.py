@@ -7,6 +7,11 @@ from collections.abc import Callable
 import torch
 
 
+def detached(value: object) -> object:
+    """The kernels have no gradients, and a traced call must not seem to."""
+    return value.detach() if isinstance(value, torch.Tensor) else value
+
+
 def register(schema: str, run: Callable[..., object], outputs: Callable[..., object]) -> None:
     """`outputs` only allocates, which tells the compiler their shapes and strides."""
     name, bracket, signature = schema.partition("(")

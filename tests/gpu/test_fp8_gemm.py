@@ -179,6 +179,7 @@ def test_after_one_call_no_m_compiles_or_loads_anything(shape, name, monkeypatch
     monkeypatch.setattr(driver, "compile_cubin", refuse)
     monkeypatch.setattr(driver, "load_function", refuse)
     monkeypatch.setattr(triton.knobs.runtime, "jit_cache_hook", refuse)
+    monkeypatch.setattr(triton.runtime.driver.active.utils, "load_binary", refuse)
     cases = [exact_case((m, *shape[1:]), recipe) for m in (0, 1, 2, 16, 17, 77, 300, 1111, 9000)]
     outputs = [call(inputs, recipe.fast) for inputs, _ in cases * 2]
     for output, (_, expected) in zip(outputs, cases * 2, strict=True):

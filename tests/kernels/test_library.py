@@ -7,9 +7,11 @@ import sys
 
 import pytest
 import torch
+from torch.distributed._functional_collectives import AsyncCollectiveTensor
 
 from runner import kernels
 from runner.kernels import fp8_gemm, nvfp4_pack, quantize_fp8
+from runner.kernels.fp8 import gemm
 
 ONE = torch.tensor(1.0)
 
@@ -50,6 +52,7 @@ def test_no_submodule_can_shadow_a_function():
         ({"x_scales": torch.ones(4, 1)}, ValueError, "w_scales is needed too"),
         ({"w_scales": torch.ones(4)}, ValueError, r"\[4, 1\] and \[8, 1\] for rows"),
         ({"x_scales": torch.ones(4, 2), "w_scales": ONE}, ValueError, r"\[1, 1\] for blocks"),
+        ({"w_scales": AsyncCollectiveTensor(ONE)}, TypeError, "pass the plain tensor"),
         ({"bias": torch.ones(8)}, TypeError, "bias .* torch.bfloat16, not torch.float32"),
         ({"bias": torch.ones(4).bfloat16()}, ValueError, r"bias must have shape \[8\]"),
         ({"bias": torch.ones(16).bfloat16()[::2]}, ValueError, "use bias.clone"),
@@ -90,6 +93,7 @@ def test_nvfp4_pack_names_a_bad_argument(change, error, message):
         ({"x": torch.ones(2, 4, 16)}, ValueError, "x must be a matrix"),
         ({"x": torch.ones(65)[1:].view(4, 16)}, ValueError, "multiple of 16 bytes"),
         ({"x": torch.ones(1, 2**18 + 8), "scaling": "row"}, ValueError, "may have 262144 values"),
+        ({"x": AsyncCollectiveTensor(torch.ones(4, 16))}, TypeError, "pass the plain tensor"),
         ({"scaling": "rows"}, ValueError, "'tensor', 'row' or 'block'"),
         ({"scaling": "row", "scale": ONE}, ValueError, "leave out scale"),
         ({"scale": torch.ones(2)}, ValueError, "one value"),
@@ -114,6 +118,27 @@ def test_a_layer_traces_into_one_graph_with_the_right_shapes(scaling, shapes):
         return fp8_gemm(x8, w8, x_scales, w_scales, bias=bias), x_scales, w_scales
 
     inputs = [torch.empty(size, device="meta").bfloat16() for size in ((5, 260), (130, 260), 130)]
-    out, *scales = torch.compile(layer, fullgraph=True, backend="aot_eager")(*inputs)
-    assert (out.shape, out.dtype) == ((5, 130), torch.bfloat16)
+    compiled = torch.compile(layer, fullgraph=True, backend="aot_eager")
+    out, *scales = compiled(*map(torch.nn.Parameter, inputs))
+    assert (out.shape, out.dtype, out.requires_grad) == ((5, 130), torch.bfloat16, False)
     assert [tensor.shape for tensor in scales] == shapes
+
+
+@pytest.mark.parametrize(
+    ("n", "k", "x_shape", "w_shape", "kind"),
+    [
+        (64, 64, (1, 1), None, "tensor"),
+        (64, 64, (), (1, 1), "tensor"),
+        (64, 64, (1, 1), (1, 1), "row"),
+        (64, 64, ("m", 1), (1, 1), "row"),
+        (2, 256, (), (1, 2), "row"),
+        (2, 256, ("m", 2), (1, 2), "block"),
+        (200, 64, ("m", 1), (2, 1), "block"),
+        (128, 16384, ("m", 128), (1, 128), "block"),
+    ],
+)
+def test_the_kind_of_scales_does_not_depend_on_m(n, k, x_shape, w_shape, kind):
+    for m in 1, 2, 128:
+        x_scales = torch.ones([m if size == "m" else size for size in x_shape])
+        w_scales = None if w_shape is None else torch.ones(w_shape)
+        assert gemm._scaling(m, n, k, x_scales, w_scales).value == kind

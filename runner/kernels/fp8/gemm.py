@@ -8,9 +8,10 @@ from torch import Tensor
 from runner.kernels.arguments import check_matrix, check_type, common_gpu
 from runner.kernels.fp8 import tuning
 from runner.kernels.fp8.recipe import BLOCK, Launch, Recipe, Scaling, ceil_div
-from runner.kernels.operators import register
+from runner.kernels.operators import detached, register
 
 _MOST_FORMS = 2**14
+_ONE_VALUE = (), (1,), (1, 1)
 
 
 def fp8_gemm(
@@ -30,8 +31,10 @@ def fp8_gemm(
 
     The first call with a shape of weight compiles the kernels for every M. No call times one.
     """
-    run = torch.ops.runner.fp8_gemm if torch.compiler.is_compiling() else _run
-    return run(x8, w8, x_scales, w_scales, bias, bool(fast))
+    if torch.compiler.is_compiling():
+        tensors = map(detached, (x8, w8, x_scales, w_scales, bias))
+        return torch.ops.runner.fp8_gemm(*tensors, bool(fast))
+    return _run(x8, w8, x_scales, w_scales, bias, bool(fast))
 
 
 def _run(
@@ -56,7 +59,14 @@ def _form(value: object) -> object:
     """All that the checks depend on."""
     if value is None or not isinstance(value, Tensor):
         return type(value)
-    return value.shape, value.stride(), value.dtype, value.device, value.data_ptr() % 16
+    return (
+        type(value),
+        value.shape,
+        value.stride(),
+        value.dtype,
+        value.device,
+        value.data_ptr() % 16,
+    )
 
 
 def _prepare(
@@ -92,15 +102,15 @@ def _scaling(m: int, n: int, k: int, x_scales: Tensor, w_scales: Tensor | None) 
         check_type("w_scales", w_scales, torch.float32)
     x, w = x_scales.shape, () if w_scales is None else w_scales.shape
     # One row's scale is [1, 1]. It counts as a row's, so that M=1 needs no kernels of its own.
-    if x in ((), (1,)) and w in ((), (1,), (1, 1)):
+    if (x in ((), (1,)) and w in _ONE_VALUE) or (x == (1, 1) and w_scales is None):
         return Scaling.TENSOR
     if w_scales is None:
         raise ValueError(f"x_scales has shape {list(x)}, so w_scales is needed too")
     steps = ceil_div(k, BLOCK)
+    if x in ((m, 1), *_ONE_VALUE) and w in ((n, 1), (n,), (1, n), *_ONE_VALUE):
+        return Scaling.ROW
     if x == (m, steps) and w == (ceil_div(n, BLOCK), steps):
         return Scaling.BLOCK
-    if x in ((m, 1), (), (1,), (1, 1)) and w in ((n, 1), (n,), (1, n), (), (1,), (1, 1)):
-        return Scaling.ROW
     raise ValueError(
         f"x_scales and w_scales have shapes {list(x)} and {list(w)}. Give one value each, "
         f"{[m, 1]} and {[n, 1]} for rows, or {[m, steps]} and {[ceil_div(n, BLOCK), steps]} "

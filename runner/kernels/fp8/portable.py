@@ -131,9 +131,12 @@ class Kernel:
     def load(self, device: int) -> Any:
         types = [torch.float8_e4m3fn] * 2 + [torch.float32] * 2 + [torch.bfloat16] * 2
         with torch.cuda.device(device):
-            return fp8_gemm_portable.warmup(
+            compiled = fp8_gemm_portable.warmup(
                 *types, 2, self.n, *[0] * 5, grid=(1,), **self._constants()
             )
+
+            compiled._init_handles()  # Or Triton would load it at its first launch.
+        return compiled
 
     def upcasts(self) -> bool:
         """Triton widens the operands on a card that it has no FP8 path for, such as a GB10."""

@@ -13,7 +13,7 @@ from torch import Tensor
 from runner.kernels import driver
 from runner.kernels.arguments import check_matrix, check_scale, common_gpu, on_device
 from runner.kernels.fp8.recipe import BLOCK, ceil_div
-from runner.kernels.operators import register
+from runner.kernels.operators import detached, register
 
 SOURCE = Path(__file__).with_name("quantize.cu")
 #: A block of threads holds a whole row.
@@ -35,11 +35,12 @@ def quantize_fp8(
         raise ValueError(f"scaling is {scaling!r}. Use 'tensor', 'row' or 'block'")
     if scale is not None and scaling != "tensor":
         raise ValueError(f"{scaling} scales are always computed: leave out scale")
-    is_traced = torch.compiler.is_compiling()
-    if scale is not None:
-        return (torch.ops.runner.quantize_fp8_with if is_traced else _with_scale)(x, scale), scale
     kind = "weight_block" if weight and scaling == "block" else scaling
-    return (torch.ops.runner.quantize_fp8 if is_traced else _with_own_scales)(x, kind)
+    if not torch.compiler.is_compiling():
+        return _with_own_scales(x, kind) if scale is None else (_with_scale(x, scale), scale)
+    if scale is None:
+        return torch.ops.runner.quantize_fp8(detached(x), kind)
+    return torch.ops.runner.quantize_fp8_with(detached(x), detached(scale)), scale
 
 
 def _with_own_scales(x: Tensor, kind: str) -> tuple[Tensor, Tensor]:
