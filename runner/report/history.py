@@ -50,8 +50,9 @@ def timelines(
     keys = _keys(frame)
     series: dict[str, dict[Any, Any]] = {}
     # A run under load is no successor of one in bursts. A failed row doesn't say which it is.
-    under_load = set(frame["folder"][frame["regime"] == "sustained"])
-    for row in sorted(frame.to_dict("records"), key=lambda row: origins[row["folder"]].order):
+    records = frame.to_dict("records")
+    under_load = {row["folder"] for row in records if row["regime"] == "sustained"}
+    for row in sorted(records, key=lambda row: origins[row["folder"]].order):
         # A copy of a run has its time and its samples.
         same_run = origins[row["folder"]].created, tuple(row["raw"].samples_s) or row["run"]
         # A job that fell back to another's timer or cache is not that job's successor.
