@@ -1,7 +1,7 @@
 // What quantize.cu and attend.cu share: their argument, and the tiles that one hands to the other.
 //
 // A tile holds the keys and values of 128 tokens in one head, byte for byte as the tensor cores
-// want them in shared memory, so that one plain copy loads it. The last token fills any spare places.
+// want them in shared memory, so that one plain copy loads it. The last token fills spare places.
 
 #include "plan.h"  // The constants of plan.py.
 #include "ptx.cuh"
