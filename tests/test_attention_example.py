@@ -24,6 +24,6 @@ def test_a_workload_as_an_option_of_the_group(cli, tmp_path):
     (tmp_path / "conf" / "workload").mkdir(parents=True)
     shutil.copy(EXAMPLE / "attention.py", tmp_path)
     settings = (EXAMPLE / "attention.yaml").read_text()
-    (tmp_path / "conf/workload/mine.yaml").write_text(f"# @package _global_\n{settings}")
-    rows = cli("-cd", "conf", "workload=mine", "device=cpu", "iterations=quick").rows
+    (tmp_path / "conf/workload/attention.yaml").write_text(f"# @package _global_\n{settings}")
+    rows = cli("-cd", "conf", "workload=attention", "device=cpu", "iterations=quick").rows
     assert list(rows[rows["status"] == "ok"]["size"]) == ["64", "64", "128", "128"]

@@ -26,7 +26,7 @@ from runner.config.errors import first_line
 from runner.config.hydra_internals import ConfigLoaderImpl, create_config_search_path
 from runner.config.schema import Config
 from runner.config.settings import GROUPS
-from runner.config.user_groups import UserGroups
+from runner.config.user_groups import OwnOptions, UserGroups
 from runner.policies import POLICIES
 from runner.workload import BadInput
 
@@ -35,13 +35,15 @@ _PACKAGE = Path(__file__).parent.parent
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
 #: Hydra needs this source to stay last in the search path.
 _SCHEMA = SearchPathQuery(provider="schema")
+_BUILT_IN = SearchPathQuery(provider="main")
 
 
 def register_schema() -> None:
     version.setbase("1.3")
     setup_globals()
     ConfigStore.instance().store(name="schema", node=asdict(Config()))
-    Plugins.instance().register(UserGroups)
+    for source in (UserGroups, OwnOptions):
+        Plugins.instance().register(source)
     for name, policy in POLICIES.items():
         option = {"iterations": {"policy": name, **asdict(policy())}, **policy.defaults}
         ConfigStore.instance().store(name, option, group="iterations", package="_global_")
@@ -62,7 +64,7 @@ class Catalog:
         if config_dir is not None:
             if not config_dir.is_dir():
                 raise BadInput(f"--config-dir {config_dir} is not a folder.")
-            self.search_path.prepend("command-line", f"runner://{config_dir.resolve()}", _SCHEMA)
+            self._search_also("command-line", f"file://{config_dir.resolve()}")
         self.loader = ConfigLoaderImpl(self.search_path)
         self.hydra_overrides = list(hydra_overrides)
         self._options: dict[str, list[str]] = {}
@@ -70,10 +72,13 @@ class Catalog:
         if self.hydra_overrides:
             # Hydra adds these paths only while it composes, so `options` wouldn't see them.
             for path in self.load([]).hydra.searchpath:
-                self.search_path.prepend(
-                    "hydra.searchpath", path.replace("file://", "runner://"), _SCHEMA
-                )
+                self._search_also("hydra.searchpath", path)
             self.loader = ConfigLoaderImpl(self.search_path)
+
+    def _search_also(self, provider: str, path: str) -> None:
+        self.search_path.prepend(provider, path.replace("file://", "runner://"), _SCHEMA)
+        if path.startswith("file://"):
+            self.search_path.prepend(provider, path.replace("file://", "runner-own://"), _BUILT_IN)
 
     def options(self, group: str) -> list[str]:
         if group not in self._options:

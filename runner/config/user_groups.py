@@ -13,6 +13,22 @@ from runner.config.sizes import SIZES_KEYS
 from runner.config.yaml_reader import read_option, read_text
 
 SUFFIXES = (".yaml", ".yml")
+#: Of the groups that have gained built-in options, those that they had in the first release.
+FIRST_OPTIONS = {
+    "workload": (
+        "diffusion",
+        "dit_engine",
+        "fp8_gemm",
+        "gemm",
+        "memory_copy",
+        "nvfp4_pack",
+        "peak",
+    ),
+    "sizes": (
+        *("activations", "gibibyte", "images", "lengths", "llm", "peak", "rect", "square"),
+        "video_dit",
+    ),
+}
 
 
 class UserGroups(ConfigSource):
@@ -52,6 +68,22 @@ class UserGroups(ConfigSource):
         configs = [entry.stem for entry in entries if entry.suffix in SUFFIXES]
         wanted = {ObjectType.GROUP: groups, ObjectType.CONFIG: configs, None: groups + configs}
         return sorted(set(wanted[results_filter]))
+
+
+class OwnOptions(UserGroups):
+    """Is searched before the built-in options, so that a new one never replaces a user's own."""
+
+    @staticmethod
+    def scheme() -> str:
+        return "runner-own"
+
+    def file(self, name: str) -> Path | None:
+        group, _, option = name.removesuffix(".yaml").partition("/")
+        is_users = group in FIRST_OPTIONS and option not in FIRST_OPTIONS[group]
+        return super().file(name) if is_users else None
+
+    def list(self, config_path: str, results_filter: ObjectType | None) -> list[str]:
+        return []
 
 
 def _spelled_out(sizes: Any) -> Any:

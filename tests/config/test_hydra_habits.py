@@ -130,3 +130,14 @@ def test_a_quoted_format(jobs, tmp_path, command):
     saved = command("workload=gemm", "--cfg", "job").out
     (tmp_path / "a.yaml").write_text(saved.replace("format: 1", 'format: "1"'))
     assert jobs("--from", "a.yaml") == jobs("workload=gemm")
+
+
+def test_a_built_in_option_added_later_never_replaces_a_users_own(jobs, tmp_path):
+    (tmp_path / "conf/sizes").mkdir(parents=True)
+    for name in "attention_image", "rect":
+        (tmp_path / f"conf/sizes/{name}.yaml").write_text("shapes: [7]\n")
+    (tmp_path / "conf/config.yaml").write_text("seed: 99\n")
+    own, first = jobs("-cd", "conf", "workload=gemm", "sizes=attention_image,rect", "-m")
+    assert own.config.shapes_on("cuda") == [(7, 7, 7)]
+    assert first.config.shapes_on("cuda")[0] == (4096, 1024, 4096)
+    assert own.config.seed == 0
