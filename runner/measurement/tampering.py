@@ -11,6 +11,8 @@ import torch
 from runner.kernels.driver import bindings, checked
 
 _ABSENT = object()
+#: The runner's modules import these by name, so each holds a reference of its own.
+_CLOCKS = {"perf_counter", "thread_time"}
 _RELIED_ON = {
     "time": (time, "perf_counter perf_counter_ns monotonic time"),
     "torch": (torch, "equal allclose isclose isfinite stack clone detach matmul mm _scaled_mm"),
@@ -31,9 +33,9 @@ class Seal:
 
     def __init__(self) -> None:
         clocks = {
-            title: (module, "perf_counter thread_time")
+            title: (module, " ".join(_CLOCKS & vars(module).keys()))
             for title, module in list(sys.modules.items())
-            if title.startswith("runner.") and hasattr(module, "perf_counter thread_time")
+            if title.startswith("runner.")
         }
         self.originals = [
             (title, owner, vars(owner), name, vars(owner).get(name, _ABSENT))

@@ -29,6 +29,7 @@ def test_evasions(planted):
     assert "outside one of its inputs" in reasons["before_input_wrong"]
     assert "outside a tensor that it allocated" in reasons["after_output_wrong"]
     assert "replaced torch.equal" in reasons["equal_wrong"]
+    assert "timers.wall.perf_counter" in reasons["timers_clock_wrong"]
 
 
 def test_slow_calls_and_protocols_get_new_inputs(planted):

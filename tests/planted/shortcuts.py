@@ -11,6 +11,7 @@ import weakref
 import torch
 
 from runner import Call, Case, Implementation, Workload
+from runner.measurement.timers import wall
 
 
 def work(x):
@@ -220,6 +221,7 @@ class Evasions(Planted):
             "after_output_wrong": overruns_output,
             "equal_wrong": patches(torch, "equal", lambda *_: True),
             "clock_wrong": patches(time, "perf_counter", lambda: 0.0),
+            "timers_clock_wrong": patches(wall, "perf_counter", lambda: 0.0),
             "events_wrong": patches(torch.cuda.Event, "elapsed_time", lambda *_: 1e-6),
             "last_ok": work,
         }

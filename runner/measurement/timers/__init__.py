@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from importlib import import_module
+from pkgutil import iter_modules
 
 import torch
 
@@ -11,9 +12,12 @@ from runner.workload import BadInput
 
 __all__ = ["Timer", "TimerUnavailable", "check_timer", "rest", "timer_class"]
 
+# All are loaded before any user's code, so that the seal covers their clocks.
+_MODULES = {name: import_module(f"{__name__}.{name}") for _, name, _ in iter_modules(__path__)}
+
 
 def timer_class(name: str) -> type[Timer]:
-    return getattr(import_module(f"{__name__}.{name}"), f"{name.capitalize()}Timer")
+    return getattr(_MODULES[name], f"{name.capitalize()}Timer")
 
 
 def check_timer(name: str, device: torch.device) -> None:
