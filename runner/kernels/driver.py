@@ -171,18 +171,6 @@ class TensorMap:
         return checked(result)
 
 
-def launch(
-    function: Any, blocks: int, threads: int, shared_bytes: int, stream: int, argument: Struct
-) -> None:
-    """The driver copies the argument, also into a CUDA graph, so it may change right after."""
-    pointers = ctypes.addressof(argument.pointers)
-    checked(
-        bindings().cuLaunchKernel(
-            function, blocks, 1, 1, threads, 1, 1, shared_bytes, stream, pointers, 0
-        )
-    )
-
-
 class Launch:
     """A launch that is set up once and made many times, by one thread at a time.
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from runner.kernels.driver import bindings, checked
+from runner.kernels.driver import bindings, checked, current_stream
 
 _HEADER = ".version 7.0\n.target sm_60\n.address_size 64\n"
 
@@ -19,7 +19,7 @@ def launch(ptx: str, name: str, device: torch.device, grid: tuple[int, int], *va
     start = ctypes.addressof(words)
     pointers = (ctypes.c_void_p * len(values))(*range(start, start + 8 * len(values), 8))
     function, (blocks, threads) = _function(ptx, name, device), grid
-    stream = torch._C._cuda_getCurrentRawStream(device.index)
+    stream = current_stream(device.index)
     shape = (blocks, 1, 1, threads, 1, 1)
     checked(bindings().cuLaunchKernel(function, *shape, 0, stream, ctypes.addressof(pointers), 0))
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from runner.kernels.driver import bindings, checked
+from runner.kernels.driver import bindings, checked, current_stream
 
 _ABSENT = object()
 #: The runner's modules import these by name, so each holds a reference of its own.
@@ -67,7 +67,7 @@ class Seal:
             return ""
         if self.set_aside_bytes is None:
             self.set_aside_bytes = set_aside
-        stream = torch._C._cuda_getCurrentRawStream(torch._C._cuda_getDevice())
+        stream = current_stream(torch._C._cuda_getDevice())
         window = checked(cuda.cuStreamGetAttribute(stream, policy)).accessPolicyWindow
         if set_aside == self.set_aside_bytes and not window.num_bytes:
             return ""

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from runner import Problem
-from runner.kernels.fp8.recipe import BLOCK, Scaling, ceil_div
+from runner.kernels.fp8.recipe import BLOCK, Scaling
+from runner.kernels.integers import ceil_div
 
 
 def is_fast(problem: Problem) -> bool:

@@ -11,7 +11,8 @@ import torch
 from torch import Tensor
 
 from runner.kernels import driver
-from runner.kernels.attention8.plan import ATTEND_THREADS, SURVEY_THREADS, TILE, Plan, ceil_div
+from runner.kernels.attention8.plan import ATTEND_THREADS, SURVEY_THREADS, TILE, Plan
+from runner.kernels.integers import ceil_div
 
 #: tiles.cuh's `Arguments`: four tensors with strides, two buffers, five sizes and the scale.
 ARGUMENTS = struct.Struct("16Q 2Q 5I f")

@@ -4,16 +4,14 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from runner.kernels.integers import ceil_div
+
 #: Tokens in a tile, of queries as of keys.
 TILE = 128
 WIDTHS = (64, 128)
 #: Tiles of keys and values in shared memory.
 STAGES = 5
 SURVEY_THREADS, ATTEND_THREADS = 512, 384
-
-
-def ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
 
 
 @dataclass(frozen=True)

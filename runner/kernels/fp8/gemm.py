@@ -7,7 +7,8 @@ from torch import Tensor
 
 from runner.kernels.arguments import check_matrix, check_type, common_gpu
 from runner.kernels.fp8 import tuning
-from runner.kernels.fp8.recipe import BLOCK, Launch, Recipe, Scaling, ceil_div
+from runner.kernels.fp8.recipe import BLOCK, Launch, Recipe, Scaling
+from runner.kernels.integers import ceil_div
 from runner.kernels.operators import detached, register
 
 _MOST_FORMS = 2**14

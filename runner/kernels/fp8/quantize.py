@@ -12,7 +12,8 @@ from torch import Tensor
 
 from runner.kernels import driver
 from runner.kernels.arguments import check_matrix, check_scale, common_gpu, on_device
-from runner.kernels.fp8.recipe import BLOCK, ceil_div
+from runner.kernels.fp8.recipe import BLOCK
+from runner.kernels.integers import ceil_div
 from runner.kernels.operators import detached, register
 
 SOURCE = Path(__file__).with_name("quantize.cu")

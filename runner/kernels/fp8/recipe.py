@@ -28,10 +28,6 @@ class Recipe(NamedTuple):
     bias: bool = False
 
 
-def ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
-
-
 def scale_strides(scaling: Scaling, scales: Tensor | None) -> tuple[int, int]:
     """From one row of scales to the next, and from one block along K to the next."""
     if scales is None or scales.numel() == 1:

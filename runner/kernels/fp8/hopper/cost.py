@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from runner.kernels.fp8.hopper.plan import Plan
 from runner.kernels.fp8.hopper.tiling import TILE_K, Tiling
-from runner.kernels.fp8.recipe import Scaling, ceil_div
+from runner.kernels.fp8.recipe import Scaling
+from runner.kernels.integers import ceil_div
 
 
 class _Costs(NamedTuple):

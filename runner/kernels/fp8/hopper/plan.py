@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from runner.kernels.fp8.hopper.tiling import TILE_K, Tiling
-from runner.kernels.fp8.recipe import ceil_div
+from runner.kernels.integers import ceil_div
 
 #: Rows of x in a band of tiles, roughly.
 _BAND_ROWS = 2048

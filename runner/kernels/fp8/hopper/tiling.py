@@ -7,7 +7,8 @@ from functools import cache, cached_property
 from itertools import product
 from math import gcd
 
-from runner.kernels.fp8.recipe import BLOCK, Recipe, Scaling, ceil_div
+from runner.kernels.fp8.recipe import BLOCK, Recipe, Scaling
+from runner.kernels.integers import ceil_div
 
 TILE_K = BLOCK
 SHARED_LIMIT = 227 * 1024
