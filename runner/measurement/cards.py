@@ -21,6 +21,9 @@ _CUT_DOWN = ("H20", "H800", "A10", "A10G", "L40", "L20", "L2")
 
 def operations_per_clock(capability: tuple[int, int], card: str, precision: str) -> int | None:
     """Per SM. None for a card or a precision that the table doesn't know."""
+    if "+" in precision:  # A mix, as in int8+fp8, can't pass the faster of its parts.
+        parts = (operations_per_clock(capability, card, part) for part in precision.split("+"))
+        return max(filter(None, parts), default=None)
     if capability not in _PER_CLOCK or any(word in _CUT_DOWN for word in card.split()):
         return None
     rates = dict(zip(_COLUMNS, _PER_CLOCK[capability], strict=True))

@@ -72,6 +72,8 @@ def test_energy_is_read_between_the_counters_ticks():
     [
         ((9, 0), "NVIDIA H100 80GB HBM3", "fp8_fast", 8192),
         ((9, 0), "NVIDIA H200", "bf16", 4096),
+        ((9, 0), "NVIDIA H200", "int8+fp8", 8192),
+        ((8, 0), "NVIDIA A100", "int8+fp8", 4096),
         ((8, 9), "NVIDIA GeForce RTX 4090", "fp16", 512),
         ((8, 9), "NVIDIA GeForce RTX 4090", "fp16_acc16", 1024),
         ((12, 0), "NVIDIA GeForce RTX 5090", "fp8", 2048),

@@ -76,9 +76,7 @@ def _compute(row: Entry, hardware: dict[str, Any]) -> Roof | None:
     if not (major.isdecimal() and minor.isdecimal() and "NVIDIA" in row.raw.device_name.upper()):
         return None
     capability, card = (int(major), int(minor)), row.raw.device_name
-    # A mix, as in int8+fp8, can't pass the faster of its precisions.
-    parts = row.computes_in.split("+")
-    per_clock = max(operations_per_clock(capability, card, part) or 0 for part in parts)
+    per_clock = operations_per_clock(capability, card, row.computes_in) or 0
     own = _positive(row["clock_mhz"]) if row["regime"] == "sustained" else 0
     clock = own or _positive(hardware.get("top_clock_mhz"))
     rate = per_clock * _positive(hardware.get("sm_count")) * clock * 1e6
