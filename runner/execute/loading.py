@@ -147,6 +147,7 @@ class LoadedWorkload:
         device, files = self.workload.device, self.source_files
         return {
             "created": time.strftime("%Y-%m-%dT%H:%M:%S%z"),
+            "created_s": time.time(),
             "hardware": describe_hardware(device),
             "software": describe_software(device),
             "source": fingerprint(files) | (describe_git(files[0]) if files else {}),

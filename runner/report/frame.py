@@ -150,7 +150,6 @@ def _record(repeats: Sequence[Row]) -> dict[str, Any]:
     repeats = _of_one_method(repeats)
     failed = [row for row in repeats if row.status != Status.OK][:1]
     (row, *_) = rows = failed or repeats
-    flags = {flag_name(flag): flag for each in reversed(repeats) for flag in each.flags}
     kernels = ", ".join(f"{count}× {name}" for name, count in row.kernels.items())
     record = {
         name: combined(combine, [getattr(each, name) for each in rows])
@@ -163,7 +162,7 @@ def _record(repeats: Sequence[Row]) -> dict[str, Any]:
         record[name] = combined(METRICS.get(name, typical), [r.metrics.get(name) for r in rows])
     record |= {
         "status": row.status.value,
-        "flags": FLAG_SEPARATOR.join(flags.values()),
+        "flags": FLAG_SEPARATOR.join(_flags(repeats)),
         "repeats": len(repeats),
         "samples": 0,
         "unit": _unit(row),
@@ -176,6 +175,20 @@ def _record(repeats: Sequence[Row]) -> dict[str, Any]:
         if work := (row.flops and row.flops / 1e12) or (row.bytes and row.bytes / 1e9):
             record |= {"rate": work / record["median_s"], "rate_p95": work / record["p95_s"]}
     return record
+
+
+def _flags(repeats: Sequence[Row]) -> Iterator[str]:
+    """One of each kind. A figure from one process must not pass for that of all."""
+    by_name = defaultdict(list)
+    for row in repeats:
+        for name, flag in {flag_name(flag): flag for flag in row.flags}.items():
+            by_name[name].append(flag)
+    for name, (first, *others) in by_name.items():
+        if others.count(first) == len(repeats) - 1:
+            yield first
+        else:
+            share = f"in {len(others) + 1} of {len(repeats)} processes{'; in one' * bool(others)}"
+            yield f"{name}: {share},{first.partition(':')[2]}"
 
 
 def _of_one_method(repeats: Sequence[Row]) -> Sequence[Row]:

@@ -22,6 +22,7 @@ from runner.store.snapshot import read_imports
 
 #: How a row was timed. Within a job, these differ only where a row fell back to another method.
 METHOD = ("timer", "cache", "regime")
+_NO_ORDER = "the two runs don't say which came first: give both to compare, the older one first"
 
 
 class Step(NamedTuple):
@@ -64,9 +65,25 @@ def timelines(
     for rows in series.values():
         steps, previous = [], None
         for row in rows.values():
-            steps.append(Step(row, previous, judge(previous, row, threshold) if previous else None))
+            steps.append(
+                Step(
+                    row,
+                    previous,
+                    _judge_step(previous, row, origins, threshold) if previous else None,
+                )
+            )
             previous = row if row["status"] == "ok" else previous
         yield steps
+
+
+def _judge_step(old: Any, new: Any, origins: Mapping[Path, Origin], threshold: float) -> Judgement:
+    """Older runs have their start in whole seconds, and a guess could turn a loss into a gain."""
+    found = judge(old, new, threshold)
+    ages = {origins[row["folder"]].order[0] for row in (old, new)}
+    is_tie = len(ages) == 1 and old["run"] != new["run"]
+    if is_tie and found.verdict not in (Verdict.SAME, Verdict.UNMEASURED):
+        return Judgement(Verdict.UNCLEAR, found.old_s, found.new_s, why=_NO_ORDER)
+    return found
 
 
 def history(jobs: Sequence[StoredJob], threshold: float, warn: Warn) -> pd.DataFrame:
@@ -76,11 +93,16 @@ def history(jobs: Sequence[StoredJob], threshold: float, warn: Warn) -> pd.DataF
     if (frame["regime"] == "sustained").any():
         keys = list(dict.fromkeys([*keys, "regime"]))
     lines = []
-    for row, _, found in chain.from_iterable(timelines(frame, origins, threshold)):
+    ties: dict[str, None] = {}
+    for row, previous, found in chain.from_iterable(timelines(frame, origins, threshold)):
+        if found and found.why == _NO_ORDER:
+            ties[f"No step from {previous['run']} to {row['run']}, as {_NO_ORDER}."] = None
         _, created, commit = origins[row["folder"]]
         line = {key: row[key] for key in (*keys, "run", "label", "status", "median_s")}
         line |= {"created": created, "commit": commit, "ratio": found and found.ratio}
         lines.append(line | {"step": str(found.verdict) if found else ""})
+    for tie in ties:
+        warn(tie)
     columns = [*keys, "run", "label", "created", "commit", "status", "median_s", "ratio", "step"]
     result = pd.DataFrame(lines, columns=list(dict.fromkeys(columns)))
     result.attrs = {"keys": keys}
@@ -97,6 +119,8 @@ def origin_of(job: Path) -> Origin:
         age = datetime.strptime(created, "%Y-%m-%dT%H:%M:%S%z").timestamp()
     except ValueError:
         age = 0.0
+    if isinstance(exact := environment.get("created_s"), float) and abs(exact - age) < 2:
+        age = exact
     short = " ".join(commit[:8] + commit[40:] for commit in commits)
     return Origin((age, str(job)), created, short)
 

@@ -185,7 +185,7 @@ def _repeats_to_settle(spread: float, drift: float, needed: float, taken: int) -
     for count in range(max(taken + 1, 3), _MOST_REPEATS + 1):
         if math.hypot(_width(spread, count, count), drift) < needed:
             return f"repeats={count} should settle it"
-    return "no count of repeats will settle it: raise --threshold"
+    return "no count of repeats will settle it: raise compare's --threshold"
 
 
 def _other_method(before: Any, after: Any, ratio: float, verdict: Verdict) -> str:

@@ -20,7 +20,10 @@ def tab():
 
     with sync_playwright() as playwright:
         flags = ["--disable-gpu", "--disable-software-rasterizer", "--disable-quic"]
-        browser = playwright.chromium.launch(executable_path=BROWSER, args=flags)
+        # Scrollbars take room in most readers' browsers.
+        browser = playwright.chromium.launch(
+            executable_path=BROWSER, args=flags, ignore_default_args=["--hide-scrollbars"]
+        )
         yield browser.new_page(offline=True)
         browser.close()
 

@@ -148,6 +148,18 @@ def test_the_page_holds_none_of_its_authors_folders(command, saved_job, tmp_path
         assert text in page
 
 
+def test_swept_paths_lose_their_folders_and_stay_apart(report, saved_job, tmp_path):
+    for job, folder in enumerate(["old", "new"]):
+        path = f"/home/private/{folder}/k.py"
+        tuned = ({"impl": "t", "params": json.dumps({"file": f"{path}{n}"})} for n in (1, 2))
+        failed = {"impl": "x", "status": "error", "reason": f"see file://{path}"}
+        saved_job(f"run/{job}", {}, *tuned, failed, job=job, swept={"code": path})
+    (tmp_path / "run/sweep.json").write_text('{"format": 1, "jobs": 2}')
+    body = report(tmp_path / "run", saved_job("other", steady(2e-5)))
+    assert set(Table(body, "w").column("code")) == {"…/old/k.py", "…/new/k.py", "–"}
+    assert "/home/private" not in (tmp_path / "report.html").read_text()
+
+
 def test_images_enlarge_compare_and_admit_random_weights(report):
     body = report(CPU / "diffusion")
     captions = body.locator("#images figcaption").all_text_contents()

@@ -3,6 +3,7 @@
 import json
 import shlex
 import shutil
+from datetime import datetime
 from pathlib import Path
 
 import pytest
@@ -79,6 +80,42 @@ def test_many_runs_get_the_steps_of_history(report, saved_job, command, tmp_path
     assert lines[0]["verdict"] == "slower"
     (plot,) = plots(body.locator("#changes"))
     assert plot["layout"]["xaxis"]["ticktext"] == ["v1", "v2", "v3"]
+    low, high = plot["layout"]["yaxis"]["range"]
+    assert low < 0.95e-5 < 1.13e-5 < high
+
+
+def test_runs_of_one_second_get_no_guessed_direction(report, command, tmp_path):
+    for name in ("before", "after"):
+        shutil.copytree(H100 / name, tmp_path / "runs" / name)
+    done = command("history", tmp_path / "runs", "--format", "json")
+    assert {step["step"] for step in json.loads(done.out)} == {"", "same", "unclear"}
+    assert "don't say which came first" in done.err
+    worst = Table(report(tmp_path / "runs"), "Changes").lines[0]
+    assert (worst["verdict"], worst["change"]) == ("unclear", "–")
+
+    for name, fraction in (("before", 0.1), ("after", 0.7)):
+        (file,) = (tmp_path / "runs" / name).glob("*/environment.json")
+        saved = json.loads(file.read_text())
+        second = datetime.strptime(saved["created"], "%Y-%m-%dT%H:%M:%S%z").timestamp()
+        file.write_text(json.dumps(saved | {"created_s": second + fraction}))
+    worst = Table(report(tmp_path / "runs"), "Changes").lines[0]
+    assert (worst["run"], worst["impl"], worst["verdict"]) == ("after", "mine", "slower")
+
+
+def test_two_paths_always_get_an_answer(report, saved_job, tmp_path):
+    body = report(saved_job("old/a", {}), saved_job("new", {"size": "64"}))
+    assert "From a to new: no rows match." in body.locator(".card").first.text_content()
+    assert "Only in NEW: w fp8 64" in unfold(body, "Rows on one side only").text_content()
+    saved_job("old/b", steady(2e-5))
+    section = report(tmp_path / "old", tmp_path / "new").locator("#changes")
+    assert "not compared as old and new. The runs a and b both" in section.text_content()
+
+
+def test_a_verdict_names_what_disturbed_either_side(report, saved_job):
+    shared = {"flags": ["shared-gpu: 2 processes", "launch-bound: it is"]}
+    body = report(saved_job("old", steady(1e-5) | shared), saved_job("new", steady(2e-5)))
+    assert Table(body, "Changes").column("flags") == ["old: shared-gpu"]
+    assert "old: shared-gpu" in body.locator(".card .bad").text_content()
 
 
 def test_a_step_between_two_methods_says_so(report, saved_job, tmp_path):
@@ -140,6 +177,11 @@ def test_runs_are_named_by_label_or_folder(
     for day, (folder, label) in enumerate(zip(folders, labels, strict=True), start=1):
         dated(saved_job(folder.format(f"2026-01-0{day}_10-00-00_w_abc123"), {}, label=label), day)
     assert [run.name for run in runs_in(".")] == names
+
+
+def test_a_run_given_by_its_made_up_name_keeps_its_folder(saved_job):
+    run = saved_job("before/2026-01-01_10-00-00_w_abc123", {})
+    assert runs_in(run)[0].command().endswith(f"reproduce before/{run.name}")
 
 
 def test_a_run_from_a_notebook_offers_no_command(saved_job):

@@ -4,7 +4,8 @@ import json
 
 import runner
 from runner.report import units
-from tests.report.browsing import CPU, FORMAT_1, H100, Table, plots, press, steady, unfold
+from runner.store.records import PlannedCase
+from tests.report.browsing import CPU, FORMAT_1, H100, Table, drawn, plots, press, steady, unfold
 
 
 def test_tables_sort_by_value_and_filter_by_column(report, saved_job):
@@ -48,6 +49,47 @@ def test_a_loss_does_not_look_like_a_win(report, saved_job):
     assert (
         "quick is fastest. quick is 2.00× as fast as base." in body.locator(".cards").text_content()
     )
+
+
+def test_no_view_marks_what_is_within_its_interval(report, saved_job):
+    wide = {"samples_s": [0.5e-5, 1e-5, 2e-5] * 3 + [0.5e-5, 2e-5]}
+    mine = {"impl": "mine"} | steady(0.9e-5)
+    rows = [row | {"size": size} for size in "12" for row in (wide, mine)]
+    cases = [PlannedCase("fp8", size, "", ["base", "mine"]) for size in "12"]
+    body = report(saved_job("job", *rows, cases=cases, counts={"1": 1, "2": 3}))
+    assert Table(body, "w").column("speed-up")[1] == "1.11×"
+    assert Table(body, "Totals").column("speed-up")[1] == "1.11×"
+    standing = Table(unfold(body, "Standings"), "Standings").lines[0]
+    assert [standing[name] for name in ("geomean", "worst", "best")] == ["1.11×"] * 3
+    (plot,) = plots(body.locator("#fastest"))
+    low, high = plot["layout"]["xaxis"]["range"]
+    assert low < 0.6 < 2 < high
+
+
+def test_a_few_samples_are_judged_by_their_range(report, saved_job):
+    rows = {"base": [1e-5, 1.4e-5], "near": [1.1e-5, 1.6e-5], "far": [5e-5, 5.1e-5]}
+    body = report(saved_job("job", *({"impl": i, "samples_s": s} for i, s in rows.items())))
+    assert Table(body, "w").column("speed-up") == ["baseline", "0.89×", "▼ 0.24×"]
+    assert "Too close to call" in body.locator(".cards").text_content()
+
+
+def test_opening_a_row_keeps_the_tables_filter(report):
+    table = Table(report(H100 / "before", H100 / "after", width=390), "gemm")
+    table.filter("row", "mine", leaves=f"{len(table.lines) // 2} of")
+    left = table.lines
+    press(drawn(table.open(0)), "Close")
+    assert table.lines == left
+
+
+def test_tuning_sorts_its_values_and_explains_lucky_points(report, saved_job):
+    times = {64: 2e-5, 8: 1e-5, 32: 3e-5}
+    rows = [
+        {"params": json.dumps({"n": n}), "remeasured": n == 64} | steady(times[n]) for n in times
+    ]
+    section = report(saved_job("job", *rows)).locator("#fastest")
+    assert "n=64, at 20.0 µs" in section.text_content()
+    assert "Points below the line had one quick measurement" in section.text_content()
+    assert plots(section)[-1]["layout"]["xaxis"]["ticktext"] == ["8", "32", "64"]
 
 
 def test_many_series_get_small_plots_and_keep_their_marks(report, saved_job, tmp_path):

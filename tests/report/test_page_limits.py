@@ -52,6 +52,14 @@ def test_no_real_row_is_over_its_limit(report):
     assert drawn == len(lines) == 26
 
 
+def test_sustained_rivals_share_a_plot_despite_their_clocks(report):
+    body = report(H100 / "sustained")
+    (plot,) = plots(body.locator("#limit"))
+    assert plot["legend"] == ["cublas", "mine", "the limit at each row's own clock"]
+    recorded = runner.load(H100 / "sustained")["peak_pct"]
+    assert [trace["y"][0] for trace in plot["data"]] == pytest.approx(list(recorded))
+
+
 def test_each_row_gets_the_limit_that_applies_to_it(report, on_card):
     rows = {
         "computes": {"flops": 10.705e9, "bytes": 1e6},

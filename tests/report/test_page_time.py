@@ -31,6 +31,11 @@ def test_kernels_are_whole_searchable_and_reached_from_their_row(report, saved_j
     kernels = Table(body, "Kernels")
     kernels.filter("kernel", "gemm_99, the_end", leaves="2 of 102")
     assert kernels.column("size") == ["999", "99"]
+    for piece in (long_name, "kernel<at::native::Nested<float>, at::nat"):
+        press(kernels.node, "Clear filters")
+        kernels.filter("kernel", piece, leaves="1 of 102")
+    press(kernels.node, "Clear filters")
+    kernels.filter("kernel", "gemm_9", leaves="11 of 102")
     own = Table(Table(body, "w").open(0), "Kernels")
     assert own.column("launches") == ["1", "3"]
     assert own.column("share") == ["75%", "25%"]

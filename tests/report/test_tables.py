@@ -174,3 +174,15 @@ def test_a_report_holds_no_path_of_an_unfinished_run(saved_job, command, tmp_pat
     command("report", saved_job("a", {}).name, saved_job("b").name, "-o", "page.html")
     page = (tmp_path / "page.html").read_text()
     assert ("b is unfinished" in page, str(tmp_path) in page) == (True, False)
+
+
+def test_a_flag_of_some_repeats_says_so(saved_job):
+    flags = [["noisy: ±3%", "drifting: +5%"], ["noisy: ±9%"], []]
+    rows = (
+        {"repeat": n, "flags": [*own, "unchecked: no reference"]} for n, own in enumerate(flags)
+    )
+    assert runner.load(saved_job("job", *rows))["flags"][0].split(" | ") == [
+        "noisy: in 2 of 3 processes; in one, ±3%",
+        "drifting: in 1 of 3 processes, +5%",
+        "unchecked: no reference",
+    ]

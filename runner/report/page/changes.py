@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+from runner.flags import Flag
 from runner.report import units
 from runner.report.compare import DEFAULT_THRESHOLD, IDENTITY, Comparison, compare
 from runner.report.differences import differences
@@ -31,7 +32,9 @@ from runner.report.page.blocks import (
 )
 from runner.report.page.entries import Entry, differing, grouped
 from runner.report.page.fields import Field
+from runner.report.page.scaling import time_of
 from runner.report.page.words import count, listed, without_folders
+from runner.report.tables import remarks
 from runner.report.verdict import Judgement, Verdict
 from runner.workload import BadInput
 
@@ -45,6 +48,8 @@ _TONES: dict[str, Tone] = {
     "same": "",
     "unmeasured": "quiet",
 }
+#: What can move a time without any change in the code, and doesn't widen its interval.
+_DISTURBANCES = (Flag.SHARED_GPU, Flag.THROTTLED, Flag.DRIFTING)
 
 
 class Change(NamedTuple):
@@ -64,12 +69,23 @@ class Change(NamedTuple):
         names = differing([self.old, self.new], [*METHOD, "device_name", "mode"])
         return ", ".join(f"{self.old[name]} → {self.new[name]}" for name in names)
 
+    @property
+    def disturbances(self) -> str:
+        sides = {"old": remarks(self.old), "new": remarks(self.new)}
+        found = ((side, flag.value) for side in sides for flag in _DISTURBANCES)
+        return ", ".join(f"{side}: {name}" for side, name in found if name in sides[side])
+
 
 def changes_section(frame: pd.DataFrame, entries: Sequence[Entry], paths: int) -> Section | None:
     if len({entry.run for entry in entries}) < 2:
         return None
     sides = [[entry for entry in entries if entry.run.side == side] for side in (0, 1)]
-    comparison = _compared(frame, *sides) if paths == 2 else None
+    comparison, notes = None, []
+    if paths == 2 and all(sides):
+        try:
+            comparison = _compared(frame, *sides)
+        except BadInput as error:
+            notes.append(Text(f"The two paths are not compared as old and new. {error}"))
     if comparison:
         changes = list(_matched(comparison, *sides))
         old, new = (listed(entry.run.name for entry in side) for side in sides)
@@ -77,30 +93,25 @@ def changes_section(frame: pd.DataFrame, entries: Sequence[Entry], paths: int) -
     else:
         changes, more = _over_time(frame, entries)
         scope = "Each row against its last earlier run"
-    if not changes:
+    if not (changes or comparison or notes):
         return None
     changes.sort(key=lambda change: change.severity)
     answers = list(_answers(scope, changes))
     if comparison and comparison.unmatched:
         only = f"{count(len(comparison.unmatched), 'row')} measured on one side only."
         answers.append(Text(f"Not compared: {only}", "answer", "quiet"))
-    blocks = [*answers, _table(changes, named=not comparison), *more]
+    table = [_table(changes, named=not comparison)] if changes else []
+    blocks = [*answers, *notes, *table, *more]
     return Section("changes", "Changes", "What changed?", answers, blocks)
 
 
-def _compared(frame: pd.DataFrame, old: list[Entry], new: list[Entry]) -> Comparison | None:
-    """None where `compare` matches nothing, or refuses a side that has a row twice."""
-
+def _compared(frame: pd.DataFrame, old: list[Entry], new: list[Entry]) -> Comparison:
     def side(entries: list[Entry]) -> pd.DataFrame:
         rows = frame.iloc[[entry.number for entry in entries]]
         rows.attrs = {"swept": list({key: 0 for each in entries for key in each.job.plan.swept})}
         return rows
 
-    try:
-        comparison = compare(side(old), side(new), DEFAULT_THRESHOLD)
-    except BadInput:
-        return None
-    return comparison if len(comparison.pairs) else None
+    return compare(side(old), side(new), DEFAULT_THRESHOLD)
 
 
 def _matched(comparison: Comparison, old: list[Entry], new: list[Entry]) -> Iterator[Change]:
@@ -135,7 +146,7 @@ def _about_comparison(comparison: Comparison, changes: Sequence[Change]) -> list
     geomean = [f"The geomean of new over old time is {mean:.3f}."] if mean else []
     blocks.append(_method("compare", [*geomean, *comparison.methods]))
     if comparison.unmatched:
-        lines = Text("\n".join(comparison.unmatched), "code")
+        lines = Text(without_folders("\n".join(comparison.unmatched)), "code")
         blocks.append(Fold("Rows on one side only", [lines], f"{len(comparison.unmatched):,}"))
     jobs = {(each.old.run, each.new.run): (each.old.job, each.new.job) for each in changes}
     found = {line: 0 for old, new in jobs.values() for line in differences(old.path, new.path)}
@@ -174,16 +185,18 @@ def _over_time(frame: pd.DataFrame, entries: Sequence[Entry]) -> tuple[list[Chan
 
 def _timeline(rows: Sequence[Entry]) -> Plot:
     points = [
-        Point(place, row["median_s"], row.number, units.seconds(row["median_s"]))
+        Point(place, row["median_s"], row.number, *time_of(row)[1:])
         for place, row in enumerate(rows)
         if row.is_ok
     ]
+    # On a tighter scale, noise would look like a step.
+    span = [point.y * (1 + side * 2 * DEFAULT_THRESHOLD) for point in points for side in (-1, 1)]
     last = rows[-1]
     setting = last.describe(name for name in last.conditions if not differing(rows, [name]))
     return Plot(
         " ".join(filter(None, [last.raw.workload, last.place, last.params, setting])),
         Axis(labels=[row.run.name for row in rows]),
-        Axis("time", "s"),
+        Axis("time", "s", span=span),
         [Series(last.raw.impl, last.raw.impl, points, joined=True)],
         rows=[row.number for row in rows],
     )
@@ -192,7 +205,7 @@ def _timeline(rows: Sequence[Entry]) -> Plot:
 def _answers(scope: str, changes: Sequence[Change]) -> Iterator[Text]:
     verdicts = Counter(str(change.found.verdict) for change in changes)
     counts = ", ".join(f"{number:,} {verdict}" for verdict, number in verdicts.items())
-    yield Text(f"{scope}: {counts}.", "answer")
+    yield Text(f"{scope}: {counts or 'no rows match'}.", "answer")
     for wanted in (("broken", "slower"), ("faster",)):
         for change in [each for each in changes if str(each.found.verdict) in wanted][:1]:
             new, old, found = change
@@ -203,6 +216,7 @@ def _answers(scope: str, changes: Sequence[Change]) -> Iterator[Text]:
                 what = f"takes {abs(found.ratio - 1):.1%} {more} time: {times}"
             runs = f"{old.run.name} → {new.run.name}"
             runs += f", but measured as {change.other_method}" if change.other_method else ""
+            runs += f"; {change.disturbances}" * bool(change.disturbances)
             tone = _TONES[str(found.verdict)]
             word = "Worst" if tone == "bad" else "Best"
             yield Text(f"{new.raw.workload} {new.name} {what} ({runs}).", "answer", tone, word)
@@ -249,6 +263,7 @@ def _table(changes: Sequence[Change], named: bool) -> Table:
             Field("old run", lambda each: each.old.run.name * named, "text"),
             Field("interval", interval, "box"),
             Field("note", lambda each: each.found.why or each.other_method, "prose"),
+            Field("flags", lambda each: each.disturbances, "text"),
         ],
         in_details=True,
     )

@@ -13,8 +13,10 @@ import pandas as pd
 
 from runner.report import units
 from runner.report.compare import swept_keys
+from runner.report.frame import width_of
 from runner.report.history import METHOD
 from runner.report.page.runs import Run
+from runner.report.page.words import folders_to_keep, without_folders
 from runner.report.totals import rank
 from runner.store.read import StoredJob
 from runner.store.records import Row
@@ -35,6 +37,9 @@ class Entry:
     conditions: list[str] = field(default_factory=list)
     #: For a sentence about the row, if its workload has several runs.
     in_run: str = ""
+    #: Half the width of its speed-up's interval, as a logarithm. Few samples give their range.
+    margin: float = 0.0
+    kept_folders: int = 0
 
     def __getitem__(self, column: str) -> Any:
         return self.record.get(column)
@@ -74,12 +79,16 @@ class Entry:
 
     @property
     def params(self) -> str:
-        return units.label(self.raw.params) if self.raw.params else ""
+        return self.label(self.raw.params) if self.raw.params else ""
+
+    def label(self, value: Any) -> str:
+        """The value of a swept key or of params, which may hold a path."""
+        return without_folders(units.label(value), self.kept_folders)
 
     def describe(self, columns: Iterable[str]) -> str:
         known = (name for name in columns if not units.is_blank(self[name]))
         return " ".join(
-            f"{name}=" * (name not in _SPEAK_FOR_THEMSELVES) + units.label(self[name])
+            f"{name}=" * (name not in _SPEAK_FOR_THEMSELVES) + self.label(self[name])
             for name in known
         )
 
@@ -104,6 +113,14 @@ def entries_of(frame: pd.DataFrame, runs: Sequence[Run]) -> list[Entry]:
         several = len({entry.run for entry in members}) > 1
         for entry in members:
             entry.conditions, entry.in_run = conditions, f" (run {entry.run.name})" * several
+        values = (entry[name] for entry in members for name in (*conditions, "params"))
+        kept = folders_to_keep(units.label(value) for value in values if "/" in str(value))
+        for entry in members:
+            entry.kept_folders = kept
+    by_name = {(entry.contest, entry.raw.name): entry for entry in entries}
+    for entry in (entry for entry in entries if entry.figure("speedup")):
+        baseline = by_name[entry.contest, entry["baseline"]]
+        entry.margin = math.hypot(width_of(entry), width_of(baseline))
     return entries
 
 

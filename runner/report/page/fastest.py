@@ -80,8 +80,7 @@ def _rates(rows: Sequence[Entry], role: str) -> Iterator[Field]:
 def _speedup(row: Entry) -> Cell | str:
     if row.figure("speedup") and is_baseline(row):
         return Cell("baseline", 1, "quiet")
-    interval = row["speedup_low"], row["speedup_high"]
-    return fields.gain(row.figure("speedup"), *interval)
+    return fields.gain(row.figure("speedup"), row.margin)
 
 
 def _margin(row: Entry) -> Cell | str:

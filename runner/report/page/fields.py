@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +11,9 @@ from runner.report import units
 from runner.report.page.blocks import Cell, Heading, Table, Tone
 from runner.report.page.entries import Entry, differing
 from runner.report.page.words import without_folders
+
+#: Less reads as 1.00×.
+_LEAST_MARGIN = 0.005
 
 
 @dataclass
@@ -62,13 +66,12 @@ def percent(share: float | None) -> Cell | str:
     return Cell(f"{share:.{0 if share >= 0.0995 else 1}%}", round(100 * share, 3))
 
 
-def gain(speedup: float | None, low: Any = None, high: Any = None) -> Cell | str:
-    """A win or a loss is marked by a sign too, and not where its interval holds 1."""
+def gain(speedup: float | None, margin: float) -> Cell | str:
+    """A win or a loss is marked by a sign too, and only past `margin`, which is a logarithm."""
     if not speedup:
         return units.BLANK
-    if units.is_blank(low):
-        low, high = speedup / 1.005, speedup * 1.005
-    tone: Tone = "good" if low > 1 else "bad" if high < 1 else ""
+    is_clear = abs(math.log(speedup)) > max(margin, _LEAST_MARGIN)
+    tone: Tone = "" if not is_clear else "good" if speedup > 1 else "bad"
     sign = {"good": "▲ ", "bad": "▼ "}.get(tone, "")
     return Cell(f"{sign}{speedup:.2f}×", round(speedup, 6), tone)
 
@@ -89,7 +92,7 @@ def keys(entries: Sequence[Entry], without: Sequence[str] = ()) -> list[Field]:
 
     def condition(name: str) -> Field:
         title = "device" if name == "device_name" else name
-        return key(title, lambda entry: units.label(entry[name]))
+        return key(title, lambda entry: entry.label(entry[name]))
 
     fields = [key("run", lambda entry: entry.run.name, "run")]
     if differing(entries, ["workload"]):

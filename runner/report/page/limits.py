@@ -108,7 +108,7 @@ def _limit(row: Entry, hardware: dict[str, Any], memory: Roof | None) -> Limit:
     share = least_s[bound] / row["median_s"]
     if share > 1:
         note = "over the limit: " + (
-            "the cache served some of its bytes"
+            "the cache served some of its bytes, or it skips work"
             if bound == "memory"
             else "it skips work that its case counts, or runs in a faster precision"
         )

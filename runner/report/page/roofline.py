@@ -38,7 +38,8 @@ def limit_section(limits: Mapping[Entry, Limit]) -> Section | None:
     rows = sorted(limits, key=lambda row: -(limits[row].share or 0))
     answers = list(_answers(rows, limits))
     plots, left_out = _plots(sorted(leaders(limits), key=lambda row: row.number), limits)
-    blocks: list[Block] = [*answers, _table(rows, limits), Text(_METHOD), Plots(plots)]
+    table = [_table(rows, limits), Text(_METHOD)] if limits[rows[0]].share else []
+    blocks: list[Block] = [*answers, *table, Plots(plots)]
     for reason, same in grouped(left_out, lambda row: limits[row].note).items():
         names = listed((f"{row.raw.workload} {row.raw.impl}" for row in same), 8)
         blocks.append(Text(f"Not drawn: {count(len(same), 'row')} of {names}. For each, {reason}."))
@@ -96,9 +97,12 @@ def _plots(rows: Sequence[Entry], limits: Mapping[Entry, Limit]) -> tuple[list[P
     def card(row: Entry) -> tuple[str, str]:
         return row.raw.device_name, row.computes_in
 
+    def has_own_roof(row: Entry) -> bool:
+        return row["regime"] == "sustained" and bool(limits[row].compute)
+
     def roofs(row: Entry) -> tuple[object, ...]:
         timed = (row.computes_in, row["regime"]) if row.figure("flops") else ()
-        limit = limits[row]
+        limit = Limit() if has_own_roof(row) else limits[row]
         return row.raw.workload, row.raw.device_name, limit.compute, limit.memory, timed
 
     computing = [row for row in rows if row["flops"] > 0 and not row["emulated"]]
@@ -111,10 +115,35 @@ def _plots(rows: Sequence[Entry], limits: Mapping[Entry, Limit]) -> tuple[list[P
     for group in sorted(grouped(drawn, roofs).values(), key=len, reverse=True):
         by_impl = list(grouped(group, lambda row: row.raw.impl).values())
         for start in range(0, len(by_impl), MOST_SERIES):
-            plots.append(
-                _plot(by_impl[start : start + MOST_SERIES], limits, sustained.get(group[0]))
-            )
+            some = by_impl[start : start + MOST_SERIES]
+            if has_own_roof(group[0]):
+                plots.append(_shares_plot(some, limits))
+            else:
+                plots.append(_plot(some, limits, sustained.get(group[0])))
     return plots, [row for row in rows if row not in drawn]
+
+
+def _title(row: Entry) -> str:
+    setting = [row.computes_in, row["regime"]] if row.figure("flops") else []
+    return " · ".join(filter(None, [row.raw.workload, *setting, row.raw.device_name]))
+
+
+def _reading(row: Entry, limit: Limit) -> str:
+    share = f", {limit.share:.0%} of the {limit.bound} limit" if limit.share else ""
+    return _rate(row["rate"], row["unit"]).text + share
+
+
+def _shares_plot(by_impl: Sequence[list[Entry]], limits: Mapping[Entry, Limit]) -> Plot:
+    """Under load each row has its own clock, and so its own roof. Shares put them on one scale."""
+
+    def point(row: Entry) -> Point:
+        limit = limits[row]
+        return Point(row["flops"], 100 * (limit.share or 0), row.number, _reading(row, limit))
+
+    series = [Series(own[0].raw.impl, own[0].raw.impl, list(map(point, own))) for own in by_impl]
+    x, y = Axis("operations in a call", log=True), Axis("share of the limit", "%", span=[0])
+    guide = Guide("the limit at each row's own clock", [100])
+    return Plot(_title(by_impl[0][0]), x, y, series, [guide])
 
 
 def _plot(
@@ -126,10 +155,8 @@ def _plot(
     unit, work = first["unit"], "flops" if first.figure("flops") else "bytes"
 
     def point(row: Entry) -> Point:
-        limit, text = limits[row], _rate(row["rate"], unit).text
-        text += f", {limit.share:.0%} of the {limit.bound} limit" if limit.share else ""
         x = row["flops"] / row["bytes"] if compute and memory else row[work]
-        return Point(x, row["rate"], row.number, text)
+        return Point(x, row["rate"], row.number, _reading(row, limits[row]))
 
     series = [Series(own[0].raw.impl, own[0].raw.impl, list(map(point, own))) for own in by_impl]
     x = Axis("operations in a call" if work == "flops" else "bytes in a call", log=True)
@@ -147,9 +174,7 @@ def _plot(
         guides[0].x, guides[0].y = [ridge, right], [top, top]
         guides[1].x, guides[1].y = [left, ridge], [top * left / ridge, top]
         x, y = Axis("operations per byte", log=True), Axis(unit, log=True)
-    if sustained and not (compute and first["regime"] == "sustained"):
+    if sustained:
         name = f"{_rate(sustained, unit).text}, sustained here, which a burst can pass"
         guides.append(Guide(name, [sustained], dotted=True))
-    setting = [first.computes_in, first["regime"]] if work == "flops" else []
-    title = " · ".join(filter(None, [first.raw.workload, *setting, first.raw.device_name]))
-    return Plot(title, x, y, series, guides)
+    return Plot(_title(first), x, y, series, guides)

@@ -53,7 +53,9 @@ def shown_path(path: Path, given: Path) -> Path:
     path, here = Path(os.path.abspath(path)), Path.cwd()
     if here in path.parents and here != here.parent:
         return path.relative_to(here)
-    start = Path(os.path.abspath(given)).parent
+    given = Path(os.path.abspath(given))
+    # The folder above a made-up name is what its author chose, as in before/ and after/.
+    start = given.parent.parent if _MADE_UP_NAME.fullmatch(given.name) else given.parent
     return path.relative_to(start) if start in path.parents else Path(path.name)
 
 

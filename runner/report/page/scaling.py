@@ -29,19 +29,19 @@ def scaling_plots(best: Sequence[Entry]) -> Iterator[Block]:
     views = {
         "Speed-up": _plots(rivals, "speed-up", "×", _speedup),
         "Throughput": [plot for unit in rated for plot in _plots(rated[unit], unit, "", _rate)],
-        "Time": _plots(rows, "time", "s", _time),
+        "Time": _plots(rows, "time", "s", time_of),
     }
     if rows:
         yield Choice("Plot", [(name, [Plots(plots)]) for name, plots in views.items() if plots])
 
 
-def _time(row: Entry) -> Reading:
+def time_of(row: Entry) -> Reading:
     interval = (row["ci_low_s"], row["ci_high_s"]) * has_interval(row)
     return row["median_s"], units.seconds(row["median_s"]), interval
 
 
 def _rate(row: Entry) -> Reading:
-    time_s, _, interval = _time(row)
+    time_s, _, interval = time_of(row)
     text = f"{units.significant(row['rate'])} {row['unit']}"
     return row["rate"], text, tuple(row["rate"] * time_s / end for end in reversed(interval))
 
@@ -65,7 +65,10 @@ def _plots(
     readings = {row: read(row) for row in rows}
     values = [value for value, _, _ in readings.values()]
     log = unit != "" and max(values) > 8 * min(values) > 0
-    span = [min(values), max(values), *([1.0] if unit == "×" else [] if log else [0.0])]
+    # A very wide interval would squeeze all points together, so it may run off the plot.
+    ends = (min(max(end, y / 2), 2 * y) for y, _, interval in readings.values() for end in interval)
+    reach = [*values, *ends]
+    span = [min(reach), max(reach), *([1.0] if unit == "×" else [] if log else [0.0])]
     methods = [name for name in differing(rows, METHOD) if name not in rows[0].conditions]
 
     def place(row: Entry) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from statistics import geometric_mean
+from statistics import fmean, geometric_mean
 from typing import NamedTuple
 
 from runner.report import units
@@ -28,6 +28,11 @@ class Standing(NamedTuple):
     @property
     def geomean(self) -> float | None:
         return geometric_mean(row["speedup"] for row in self.gains) if self.gains else None
+
+    @property
+    def margin(self) -> float:
+        """The mean of its rows' margins, since rows of one process share its luck."""
+        return fmean(row.margin for row in self.gains) if self.gains else 0.0
 
 
 def _contests(best: Sequence[Entry]) -> list[list[Entry]]:
@@ -104,14 +109,19 @@ def standings_view(best: Sequence[Entry]) -> Iterator[Block]:
         return
 
     def end(index: int, title: str) -> Field:
-        return Field(title, lambda line: fields.gain(line.gains and line.gains[index]["speedup"]))
+        def read(line: Standing) -> Cell | str:
+            if not line.gains:
+                return units.BLANK
+            return fields.gain(line.gains[index]["speedup"], line.gains[index].margin)
+
+        return Field(title, read)
 
     columns = [
         *fields.keys([line.first for line in lines], without=("case", "size", "params")),
         Field(
             "fastest in", lambda each: Cell(f"{each.wins} of {each.cases}", each.wins), role="lead"
         ),
-        Field("geomean", lambda line: fields.gain(line.geomean), role="lead"),
+        Field("geomean", lambda line: fields.gain(line.geomean, line.margin), role="lead"),
         end(0, "worst"),
         end(-1, "best"),
     ]

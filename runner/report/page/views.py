@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -35,10 +36,15 @@ class _Total(NamedTuple):
     speedup: float | None
     #: Count × time, by size.
     costs: dict[str, float]
+    margin: float
 
 
 def _cost(row: Entry) -> float:
     return (row.figure("count") or 0) * (row.figure("median_s") or 0)
+
+
+def _margin_of_total(rows: Sequence[Entry]) -> float:
+    return sum(_cost(row) * row.margin for row in rows) / (sum(map(_cost, rows)) or 1)
 
 
 def totals_view(best: Sequence[Entry]) -> Iterator[Block]:
@@ -48,7 +54,9 @@ def totals_view(best: Sequence[Entry]) -> Iterator[Block]:
         return
     speedups = total_speedups([group[0].record for group in groups])
     totals = [
-        _Total(group[0], speedup, {row.raw.size: _cost(row) for row in group})
+        _Total(
+            group[0], speedup, {row.raw.size: _cost(row) for row in group}, _margin_of_total(group)
+        )
         for group, speedup in zip(groups, speedups, strict=True)
     ]
     weighted = [row for row in counted if row.figure("total_s")]
@@ -71,7 +79,7 @@ def totals_view(best: Sequence[Entry]) -> Iterator[Block]:
     columns = [
         *fields.keys(counted, without=("case", "size", "params")),
         Field("total", lambda each: fields.number("_s", each.first.figure("total_s")), role="lead"),
-        Field("speed-up", lambda each: fields.gain(each.speedup), role="lead"),
+        Field("speed-up", lambda each: fields.gain(each.speedup, each.margin), role="lead"),
         Field("ok", right),
         *map(share, SHARES),
         Field("by shape", by_shape, "stack"),
@@ -101,6 +109,10 @@ def _params(row: Entry) -> dict[str, Any]:
         return {}
 
 
+def _numbers_first(value: Any) -> float:
+    return value if isinstance(value, int | float) else math.inf
+
+
 def _tuning(group: Sequence[Entry]) -> list[Block]:
     measured = {row: _params(row) for row in group if row.is_ok}
     best, slowest = min(group, key=rank), max(row["median_s"] for row in measured)
@@ -109,18 +121,21 @@ def _tuning(group: Sequence[Entry]) -> list[Block]:
     text += f"{slowest / best['median_s']:.2f}× as long."
     if failed := len(group) - len(measured):
         text += f" {failed:,} failed or were skipped."
+    if any(row["median_s"] < best["median_s"] for row in measured):
+        text += " Points below the line had one quick measurement, so luck may explain them."
     plots, impl = [], best.raw.impl
     time = Axis("time", "s", log=slowest > 8 * best["median_s"])
     for key in measured[best]:
         values = {row: str(params.get(key)) for row, params in measured.items()}
-        places = {value: index for index, value in enumerate(dict.fromkeys(values.values()))}
+        ordered = sorted((params.get(key) for params in measured.values()), key=_numbers_first)
+        places = {value: index for index, value in enumerate(dict.fromkeys(map(str, ordered)))}
         points = [
             Point(places[value], row["median_s"], row.number, units.seconds(row["median_s"]))
             for row, value in values.items()
         ]
         if len(places) > 1:
             line = Guide(f"the best, {units.seconds(best['median_s'])}", [best["median_s"]])
-            x = Axis(key, labels=list(places))
+            x = Axis(key, labels=list(map(best.label, places)))
             plots.append(Plot(f"Time by {key}", x, time, [Series(impl, impl, points)], [line]))
     return [Text(text, "answer"), Plots(plots)]
 

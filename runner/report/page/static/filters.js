@@ -24,6 +24,10 @@ const COMPARISONS = {
 
 /** A test of a cell. Words must all match, and commas part alternatives. */
 function parseFilter(query) {
+  // In a piece of a C++ name, commas and angle brackets are only text.
+  if (/::|\(|\w</.test(query)) {
+    return (cell) => cell.text.toLowerCase().includes(query.trim().toLowerCase());
+  }
   const joined = query.toLowerCase().replace(/([<>]=?)\s*([-+.\de]+)\s*([a-zµμ%×]*)/g, "$1$2$3");
   const alternatives = joined.split(",").filter((part) => part.trim());
   const tests = alternatives.map((part) => part.trim().split(/\s+/).map(parseWord));
@@ -43,10 +47,8 @@ function parseWord(word) {
   }
   if (word[0] === "=") return (cell) => cell.text.toLowerCase().split(" ").includes(word.slice(1));
   // A number matches only as a whole, so that 512 doesn't find 5120.
-  const [before, after] = [
-    /^\d/.test(word) ? "(?<![\\d.])" : "",
-    /\d$/.test(word) ? "(?!\\d)" : "",
-  ];
+  const before = /^\d/.test(word) ? "(?<![\\d.])" : "";
+  const after = /^(\d+x)*\d+$/.test(word) ? "(?!\\d)" : "";
   const pattern = new RegExp(before + word.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&") + after, "i");
   return (cell) => pattern.test(cell.text);
 }

@@ -45,8 +45,11 @@ function scaleAxis({title, unit, log, span}, values, spare = 0) {
   const all = [...values, ...span]
     .map((value) => (log ? Math.log10(value) : value))
     .filter(Number.isFinite);
-  const [low, high] = [all.reduce((a, b) => Math.min(a, b)), all.reduce((a, b) => Math.max(a, b))];
-  const extent = Math.max(high - low, log ? 0.3 : Math.abs(high) / 20) || 1;
+  const [least, most] = [Math.min, Math.max].map((pick) => all.reduce((a, b) => pick(a, b)));
+  // With less, neighbouring ticks would read the same.
+  const extent = Math.max(most - least, log ? 0.3 : Math.abs(most) / 20) || 1;
+  const low = least - (extent - (most - least)) / 2;
+  const high = low + extent;
   const bottom = !log && low >= 0 ? Math.max(low - extent / 12, 0) : low - extent / 12;
   const prefixed = unit === "s" || (log && high > 4);
   return {
