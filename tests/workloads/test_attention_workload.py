@@ -3,6 +3,7 @@ import torch
 from torch.nn.functional import scaled_dot_product_attention
 
 from runner import BadInput, Problem, Sizes
+from runner.measurement import accuracy
 from workloads.attention import Attention
 from workloads.attention import reference as reference_module
 from workloads.attention.inputs import Shape, draw
@@ -147,3 +148,19 @@ def test_gradients_are_timed_and_judged(cli):
     rows = cli("workload=attention", "device=cpu", "iterations=quick", *options).rows
     assert list(rows["status"]) == ["ok", "ok"]
     assert list(rows["flops"]) == [10 * 4 * 70 * 70 * 64] * 2
+
+
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+def test_a_fused_kernels_gradients_pass_at_a_real_size_and_a_lost_tile_does_not(precision):
+    torch.manual_seed(0)
+    problem = Problem((1, 32, 8, 512, 512, 128), precision, "causal", mode="backward")
+    case = workload(precision).case(problem)
+    fused = scaled_dot_product_attention(*case.inputs, is_causal=True, enable_gqa=True)
+    weights, limit = torch.randn_like(fused), accuracy.Limit(case.tolerance)
+    found = torch.autograd.grad(fused, case.inputs, weights)
+    exact = torch.autograd.grad(reference(*case.inputs, causal=True), case.inputs, weights.double())
+    for got, expected in zip(found, exact, strict=True):
+        # A third of the limit, as the largest sizes have a hundred times the values.
+        assert accuracy.compare(got, expected, accuracy.Limit(case.tolerance / 3)).wrong == ""
+        got[0, 3, 256:272] = 0
+        assert accuracy.compare(got, expected, limit).wrong

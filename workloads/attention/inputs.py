@@ -32,6 +32,18 @@ class Shape(NamedTuple):
         return 4 * self.batch * self.heads * pairs * self.width
 
 
+def draw_plain(shape: Shape, dtype: torch.dtype, device: torch.device | str) -> tuple[Tensor, ...]:
+    """Gaussian, for gradients.
+
+    The keys' offset and outliers cancel out of the queries' gradient only after rounding. Right
+    16-bit kernels then miss single values by over 100%, and no check could tell a lost tile.
+    """
+    batch, heads, kv_heads, queries, keys, width = shape
+    sizes = (queries, heads), (keys, kv_heads), (keys, kv_heads)
+    drawn = (torch.randn(batch, *size, width, device=device, dtype=dtype) for size in sizes)
+    return tuple(x.transpose(1, 2) for x in drawn)
+
+
 def draw(shape: Shape, dtype: torch.dtype, device: torch.device | str) -> tuple[Tensor, ...]:
     """Each is [batch, heads, tokens, width], with a token's heads side by side as in a model."""
     batch, heads, kv_heads, queries, keys, width = shape

@@ -8,12 +8,12 @@ import torch
 
 from runner import BadInput, Case, Implementation, Problem, Sizes, Workload
 
-from .inputs import Shape, draw
+from .inputs import Shape, draw, draw_plain
 from .reference import TOLERANCES, judge, reference
 from .rows import implementations
 
-#: The keys' offset cancels out of the gradients only after rounding, so they err more than outputs.
-GRADIENT_SLACK = 5
+#: Where a few keys take most of a query's weight, single values of its gradient err the most.
+GRADIENT_SLACK = 3
 
 
 class Attention(Workload):
@@ -34,9 +34,10 @@ class Attention(Workload):
         shape, causal = Shape(*problem.shape), problem.name == "causal"
         type_name = "fp16" if problem.precision == "fp16" else "bf16"
         dtype = torch.float16 if type_name == "fp16" else torch.bfloat16
-        q, k, v = (
-            x.requires_grad_(problem.mode != "forward") for x in draw(shape, dtype, self.device)
-        )
+        if problem.mode == "forward":
+            q, k, v = draw(shape, dtype, self.device)
+        else:
+            q, k, v = (x.requires_grad_() for x in draw_plain(shape, dtype, self.device))
         # A causal mask hides the keys beyond the last query from all.
         keys_read = min(shape.keys, shape.queries) if causal else shape.keys
         return Case(
