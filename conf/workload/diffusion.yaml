@@ -33,6 +33,7 @@ workload:
     - An isometric drawing of a night market, with neon signs in the rain
   calibration_steps: 4 # steps for each of them
   scaling: tensor # FP8 layers have one scale per tensor, or one per row
+  gemm: auto # FP8 layers use ours on Hopper and cuBLAS elsewhere; cublas uses that on Hopper too
   rank: 128 # nvfp4: rank of the bf16 correction
   safety: [] # nvfp4: globs of layers that stay in FP8
   safety_worst: null # nvfp4: so do this many with the worst error; null is 1 in 32, or 0 with globs

@@ -112,6 +112,16 @@ def test_native_fp8_equals_its_emulation(rows, kind, ours):
     assert (native - layer(x)).norm() < 5e-3 * native.norm()
 
 
+@pytest.mark.parametrize(("gemm", "used"), [("auto", "ours"), ("cublas", "cublas")])
+def test_the_gemm_that_is_asked_for_runs(bound, gemm, used):
+    if not is_hopper(DEVICE):
+        pytest.skip("other cards always use cuBLAS")
+    row, case, call = bound("fp8_eager", gemm=gemm)
+    assert not case.check(call.run()).wrong
+    assert row.audit.fp8_gemm == used
+    assert any("fp8_gemm_hopper" in name for name in kernels(call)) == (used == "ours")
+
+
 @pytest.mark.parametrize("precision", ["fp8", "nvfp4"])
 def test_an_accelerated_row_passes_and_caches_only_the_prefix(bound, precision):
     row, case, call = bound(f"{precision}_accelerated", emulate_casts=precision == "fp8")

@@ -27,6 +27,7 @@ def test_a_quantized_row_is_held_to_bf16_without_a_baseline_row(name, layers):
     assert (metrics["fp8_layers"], metrics["nvfp4_layers"], metrics["bf16_layers"]) == (*layers, 0)
     assert (metrics["weights"], metrics["stages"]) == ("random", "denoise+vae")
     assert (metrics["transformer_calls"], metrics["seeds"], metrics["kv_cache"]) == (3, "2 1", True)
+    assert metrics["fp8_gemm"] == "fp32"
     assert Image.open(io.BytesIO(report.files["image.png"])).size == (96, 64)
     # Calibration, the bf16 reference and the evidence add nothing to the stages' times.
     assert stages == {"model_load": 1, "quantize": 1, "denoise": 3, "step": 9, "vae": 3, "probe": 1}
@@ -151,6 +152,7 @@ def test_the_yaml_and_the_constructor_have_the_same_defaults(request):
         ({"profile_step": 3}, "use 0 to 2"),
         ({"rows": ["nvfp4_eager"]}, "precision=fp8 offers"),
         ({"compiler": "evil.module"}, "inductor or aot_eager"),
+        ({"gemm": "mine"}, "auto or cublas"),
         ({"calibration_prompts": []}, "one or more"),
     ],
 )

@@ -11,6 +11,7 @@ from runner import Call, Case, Findings, Implementation, Problem, stage
 from . import attention8, checkpoint, compiled, evidence, quality, quantize, structure
 from .generate import Painter, Picture, Probe, Request
 from .job import Job
+from .layers import Fp8Linear
 
 BASELINE = "bf16_eager"
 
@@ -41,6 +42,9 @@ class Row(Implementation):
         if self.precision != "bf16" and not self.settings.checkpoint:
             with stage("quantize"):
                 self._quantize()
+        for layer in transformer.modules():
+            if isinstance(layer, Fp8Linear) and self.settings.gemm == "cublas":
+                layer.uses_ours = False
         self.audit = structure.audit(transformer, self.precision)
         if self.precision != "bf16" and self.settings.save and not self.job.saved:
             checkpoint.save(transformer, self.precision, self.settings.save)
@@ -124,6 +128,7 @@ class Row(Implementation):
             "fp8_layers": audit.fp8,
             "nvfp4_layers": audit.nvfp4,
             "fp8_scaling": ("row" if audit.row_scales else "tensor") if audit.fp8 else None,
+            "fp8_gemm": audit.fp8_gemm or None,
             "attention": "8-bit" if self.has_attention8 else "bf16",
             "rank": audit.rank if audit.nvfp4 else None,
             "weight_bytes": audit.weight_bytes,

@@ -37,6 +37,7 @@ class Settings:
     )
     calibration_steps: int = 4
     scaling: str = "tensor"
+    gemm: str = "auto"
     rank: int = 128
     safety: Sequence[str] = ()
     safety_worst: int | None = None
@@ -73,6 +74,8 @@ class Settings:
             raise BadInput(f"workload.compiler is {' or '.join(COMPILERS)}, not {self.compiler!r}")
         if self.scaling not in ("tensor", "row"):
             raise BadInput(f"workload.scaling is tensor or row, not {self.scaling!r}")
+        if self.gemm not in ("auto", "cublas"):
+            raise BadInput(f"workload.gemm is auto or cublas, not {self.gemm!r}")
         self._check_together()
 
     def _check_together(self) -> None:

@@ -12,7 +12,7 @@ from torch import nn
 
 from runner import BadInput
 
-from .layers import Fp8RowLinear, Nvfp4Linear, QuantizedLinear
+from .layers import Fp8Linear, Fp8RowLinear, Nvfp4Linear, QuantizedLinear
 
 #: cuBLAS needs rows of 16 bytes, which is 32 FP4 codes.
 WIDTH_MULTIPLE = 32
@@ -86,6 +86,8 @@ class Audit:
     weight_bytes: int
     #: Whether the FP8 layers have a scale per row.
     row_scales: bool = False
+    #: What multiplies in the FP8 layers.
+    fp8_gemm: str = ""
 
     @property
     def emulated(self) -> bool:
@@ -96,13 +98,15 @@ def audit(transformer: nn.Module, precision: str) -> Audit:
     """Count the layers. A wrong stored type, or no layer in `precision`, is an error."""
     kinds: Counter[str] = Counter()
     emulated: Counter[str] = Counter()
-    rank, row_scales = 0, False
+    rank, row_scales, gemms = 0, False, set()
     for name, layer in block_linears(transformer).items():
         kind, types = "bf16", {"weight": torch.bfloat16}
         if isinstance(layer, QuantizedLinear):
             kind, types = layer.kind.partition("_")[0], layer.types
             emulated[kind] += not layer.native
             row_scales |= isinstance(layer, Fp8RowLinear)
+        if isinstance(layer, Fp8Linear):
+            gemms.add(("ours" if layer.uses_ours else "cublas") if layer.native else "fp32")
         kinds[kind] += 1
         for key, dtype in types.items():
             if (stored := getattr(layer, key).dtype) != dtype:
@@ -124,4 +128,5 @@ def audit(transformer: nn.Module, precision: str) -> Audit:
         rank=rank,
         weight_bytes=sum(tensor.nbytes for tensor in transformer.state_dict().values()),
         row_scales=row_scales,
+        fp8_gemm="+".join(sorted(gemms)),
     )
