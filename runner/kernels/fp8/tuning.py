@@ -133,7 +133,8 @@ def _short_list(
     # Each half of L2 keeps its own copy of what both read, so not all of it is to be had.
     fits = shape[1] * shape[2] <= 0.6 * torch.cuda.get_device_properties(device).L2_cache_size
     every = (kernel.plan for kernel in kernels if isinstance(kernel, hopper.Kernel))
-    return [hopper.Kernel(replace(plan, reuses_w=fits and plan.streams_w)) for plan in every]
+    reusing = (replace(plan, reuses_w=True) for plan in every if fits and plan.streams_w)
+    return [*kernels, *map(hopper.Kernel, reusing)]
 
 
 def forget() -> None:
