@@ -20,6 +20,7 @@ def bf16(*shape):
     ("change", "error", "message"),
     [
         ({"q": torch.zeros(1, 4, 9, 64)}, TypeError, "q .* torch.bfloat16, not torch.float32"),
+        ({"scale": "x"}, TypeError, "scale must be a Python number, not str"),
         ({"v": None}, TypeError, "v .* not NoneType"),
         ({"q": bf16(4, 9, 64)}, ValueError, r"q must be \[batch, .* not \[4, 9, 64\]"),
         ({"k": bf16(1, 2, 0, 64)}, ValueError, "k .* not empty"),

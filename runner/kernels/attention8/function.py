@@ -24,6 +24,8 @@ def attention(
     With `causal`, query i sees keys 0 to i. `scale` is 1/√width by default.
     """
     _check(q, k, v)
+    if scale is not None and not isinstance(scale, (int, float)):
+        raise TypeError(f"scale must be a Python number, not {type(scale).__name__}")
     common_gpu(q=q, k=k, v=v)
     return torch.ops.runner.attention(q, k, v, bool(causal), scale)
 
