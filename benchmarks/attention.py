@@ -37,10 +37,9 @@ def compare(*overrides: str) -> pd.DataFrame:
     with tempfile.TemporaryDirectory() as scratch:
         rows = "workload.only=[cudnn,ours]"
         frame = runner.run(["workload=attention", rows, f"out={scratch}", *overrides])
-    failed = frame[frame["status"] != "ok"]
-    if len(failed):
-        sys.exit(failed[["size", "impl", "status", "reason"]].to_string())
-    theirs, ours = (frame[frame["impl"] == name] for name in ("cudnn", "ours"))
+    is_ok = frame["status"] == "ok"
+    pairs = frame[is_ok.groupby([frame["job"], frame["size"]]).transform("all")]
+    theirs, ours = (pairs[pairs["impl"] == name] for name in ("cudnn", "ours"))
     print_table(
         [SIZE, "mask", "cuDNN µs", "ours µs", "TFLOPS", "gain", "cosine"],
         [
@@ -55,6 +54,8 @@ def compare(*overrides: str) -> pd.DataFrame:
             for their_s, row in zip(theirs["median_s"], ours.to_dict("records"), strict=True)
         ],
     )
+    if not is_ok.all():
+        sys.exit(frame[~is_ok][["size", "impl", "status", "reason"]].to_string())
     return ours
 
 
@@ -72,7 +73,7 @@ def meets_cosine(inputs: str, worst: float) -> bool:
 
 
 def burst() -> bool:
-    ours = compare(f"sizes={list(TARGETS)}", "iterations=quick")
+    ours = compare(f"sizes={list(TARGETS)}")
     is_fast = meets_targets("burst", list(ours["speedup"]))
     return meets_cosine("random", ours["cosine"].min()) and is_fast
 

@@ -1,6 +1,7 @@
 """Our FP8 GEMM beside cuBLAS, the best of cuBLASLt's heuristics, and DeepGEMM if it is installed.
 
 Arguments pick sections: burst, sustained, layers, accuracy, quantize, host, start.
+sustained-tensor, sustained-row and sustained-block are the parts of sustained, which takes minutes.
 """
 
 from __future__ import annotations
@@ -100,9 +101,9 @@ def burst() -> bool:
     return all(met)
 
 
-def sustained() -> bool:
+def sustained(scaling: str) -> bool:
     options = "iterations=sustained", "iterations.seconds=0.3", "workload.only=[cublas,ours]"
-    runs = {kind: rows_of(kind, *options) for kind in KINDS if kind != "row, fast"}
+    runs = {kind: rows_of(kind, *options) for kind in KINDS if KINDS[kind][0] == scaling}
     by_kind = {kind: gains(rows) for kind, rows in runs.items()}
     print_gains(by_kind)
     met = [check_worst(kind, table) for kind, table in by_kind.items()]
@@ -227,8 +228,9 @@ def start() -> bool:
 
 
 def main() -> bool:
-    sections = (burst, sustained, layers, accuracy, quantize, host, start)
-    return run_sections({section.__name__: section for section in sections}, __doc__)
+    sections = (burst, layers, accuracy, quantize, host, start)
+    under_load = {f"sustained-{each.value}": partial(sustained, each.value) for each in Scaling}
+    return run_sections({section.__name__: section for section in sections} | under_load, __doc__)
 
 
 if __name__ == "__main__":

@@ -7,13 +7,20 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 
 
 def run_sections(sections: Mapping[str, Callable[[], bool]], usage: str) -> bool:
-    """Run those that the command line names, or all. Returns whether every target was met."""
+    """Run those that the command line names, or all. Returns whether every target was met.
+
+    The name `a` also stands for the sections `a-1`, `a-2` and so on.
+    """
     import torch
 
-    if not torch.cuda.is_available() or not set(sys.argv[1:]) <= set(sections):
+    groups = [
+        [name for name in sections if asked in (name, name.partition("-")[0])]
+        for asked in sys.argv[1:] or sections
+    ]
+    if not torch.cuda.is_available() or not all(groups):
         sys.exit(f"{usage.strip()} It needs a GPU.")
     print(torch.cuda.get_device_name(), "torch", torch.__version__, flush=True)
-    met = [sections[name]() for name in sys.argv[1:] or sections]
+    met = [sections[name]() for group in groups for name in group]
     return all(met)
 
 
