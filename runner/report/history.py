@@ -22,7 +22,7 @@ from runner.store.snapshot import read_imports
 
 #: How a row was timed. Within a job, these differ only where a row fell back to another method.
 METHOD = ("timer", "cache", "regime")
-_NO_ORDER = "the two runs don't say which came first: give both to compare, the older one first"
+_NO_ORDER = "their order is unknown: use compare OLD NEW"
 
 
 class Step(NamedTuple):

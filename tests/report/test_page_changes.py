@@ -89,7 +89,7 @@ def test_runs_of_one_second_get_no_guessed_direction(report, command, tmp_path):
         shutil.copytree(H100 / name, tmp_path / "runs" / name)
     done = command("history", tmp_path / "runs", "--format", "json")
     assert {step["step"] for step in json.loads(done.out)} == {"", "same", "unclear"}
-    assert "don't say which came first" in done.err
+    assert "order is unknown" in done.err
     worst = Table(report(tmp_path / "runs"), "Changes").lines[0]
     assert (worst["verdict"], worst["change"]) == ("unclear", "–")
 
@@ -114,7 +114,7 @@ def test_two_paths_always_get_an_answer(report, saved_job, tmp_path):
 def test_a_verdict_names_what_disturbed_either_side(report, saved_job):
     shared = {"flags": ["shared-gpu: 2 processes", "launch-bound: it is"]}
     body = report(saved_job("old", steady(1e-5) | shared), saved_job("new", steady(2e-5)))
-    assert Table(body, "Changes").column("flags") == ["old: shared-gpu"]
+    assert Table(body, "Changes").column("note") == ["old: shared-gpu"]
     assert "old: shared-gpu" in body.locator(".card .bad").text_content()
 
 

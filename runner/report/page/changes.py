@@ -251,6 +251,10 @@ def _table(changes: Sequence[Change], named: bool) -> Table:
     def time(entry: Entry, seconds: float) -> Cell | str:
         return fields.number("_s", seconds) if entry.is_ok else fields.status(entry)
 
+    def note(change: Change) -> str:
+        parts = change.found.why or change.other_method, change.disturbances
+        return "; ".join(filter(None, parts))
+
     return fields.table(
         "Changes",
         changes,
@@ -262,8 +266,7 @@ def _table(changes: Sequence[Change], named: bool) -> Table:
             Field("old", lambda each: time(each.old, each.found.old_s)),
             Field("old run", lambda each: each.old.run.name * named, "text"),
             Field("interval", interval, "box"),
-            Field("note", lambda each: each.found.why or each.other_method, "prose"),
-            Field("flags", lambda each: each.disturbances, "text"),
+            Field("note", note, "prose"),
         ],
         in_details=True,
     )
