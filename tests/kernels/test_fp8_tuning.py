@@ -61,11 +61,14 @@ def test_kernels_that_share_loads_take_part_in_a_race_under_load():
 
 
 @pytest.mark.parametrize(
-    ("n", "timing", "streams"), [(6144, "cold", True), (6144, "warm", False), (28672, "warm", True)]
+    ("n", "timing", "streams"),
+    [(6144, "cold", {True}), (6144, "warm", {True, False}), (28672, "warm", {True})],
 )
-def test_a_weight_stays_in_the_cache_only_if_it_fits_and_is_used_again(n, timing, streams):
-    winner = tuning.tune((16, n, 4096), GPU, PLAIN, lambda kernels: kernels[0], timing=timing)
-    assert winner.plan.streams_w == streams
+def test_keeping_a_weight_in_the_cache_is_tried_if_it_fits_and_is_used_again(n, timing, streams):
+    shape, raced = (16, n, 4096), []
+    winner = tuning.tune(shape, GPU, PLAIN, lambda k: raced.extend(k) or k[-1], timing=timing)
+    assert {kernel.plan.streams_w for kernel in raced} == streams
+    assert tuning.tune(shape, GPU, PLAIN, None, timing=timing) == winner
 
 
 def test_no_cuda_source_is_left_out_of_the_key():
