@@ -15,7 +15,7 @@ from runner.report import units
 from runner.report.frame import is_tuned, varying
 from runner.report.sheet import Column, Sheet
 from runner.report.tables import key_columns
-from runner.report.verdict import Verdict, judge
+from runner.report.verdict import Judgement, Verdict, judge
 from runner.workload import BadInput
 
 DEFAULT_THRESHOLD = 0.03
@@ -33,6 +33,8 @@ _COLD_METHODS = (
 class Comparison:
     #: A row per pair: the identity, old_s, new_s, ratio (new over old), low, high and verdict.
     pairs: pd.DataFrame
+    #: In the same order: the old row, the new row, and what was found.
+    judged: list[tuple[Any, Any, Judgement]]
     keys: list[str]
     unmatched: list[str]
     warnings: list[str]
@@ -66,13 +68,12 @@ def compare(old: pd.DataFrame, new: pd.DataFrame, threshold: float) -> Compariso
     keys = [*swept, *IDENTITY]
     old_rows, new_rows = _by_identity(old, shared, swept), _by_identity(new, shared, swept)
     matches = (product(rows, new_rows.get(identity, [])) for identity, rows in old_rows.items())
-    pairs, methods = [], set()
+    judged = [(*rows, judge(*rows, threshold)) for rows in chain.from_iterable(matches)]
+    pairs = []
     warnings: dict[str, None] = {}
-    for before, after in chain.from_iterable(matches):
+    for before, after, found in judged:
         pair = _asked(before) | _asked(after) | {name: before[name] for name in IDENTITY}
-        judged = asdict(judge(before, after, threshold))
-        methods |= judged.pop("methods")
-        pair |= judged | {"verdict": str(judged["verdict"])}
+        pair |= asdict(found) | {"verdict": str(found.verdict)}
         pair |= {"old_status": before["status"], "new_status": after["status"]}
         if before["status"] == after["status"] == "ok":
             for name in _CONDITIONS:
@@ -97,7 +98,8 @@ def compare(old: pd.DataFrame, new: pd.DataFrame, threshold: float) -> Compariso
         "unclear": frame["verdict"].eq(Verdict.UNCLEAR).sum(),
     }
     doubted = ", ".join(f"{count} {name}" for name, count in doubts.items() if count)
-    return Comparison(frame, keys, unmatched, list(warnings), threshold, sorted(methods), doubted)
+    methods = sorted({method for *_, found in judged for method in found.methods})
+    return Comparison(frame, judged, keys, unmatched, list(warnings), threshold, methods, doubted)
 
 
 def _identifying(row: Any, name: str) -> Any:

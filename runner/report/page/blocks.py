@@ -66,6 +66,8 @@ class Table(Block):
     parts: list[str]
     #: Whether a row's own lines are repeated in its details.
     in_details: bool
+    #: For each line, the number of the row that it is compared with.
+    old_rows: list[int] = []
 
 
 class Axis(Struct):

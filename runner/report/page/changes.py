@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import json
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import pandas as pd
 
 from runner.flags import Flag
 from runner.report import units
-from runner.report.compare import DEFAULT_THRESHOLD, IDENTITY, Comparison, compare
+from runner.report.compare import DEFAULT_THRESHOLD, Comparison, compare
 from runner.report.differences import differences
 from runner.report.history import METHOD, origin_of, timelines
 from runner.report.page import fields
@@ -30,7 +29,7 @@ from runner.report.page.blocks import (
     Text,
     Tone,
 )
-from runner.report.page.entries import Entry, differing, grouped
+from runner.report.page.entries import Entry, differing
 from runner.report.page.fields import Field
 from runner.report.page.scaling import time_of
 from runner.report.page.words import count, listed, without_folders
@@ -50,6 +49,8 @@ _TONES: dict[str, Tone] = {
 }
 #: What can move a time without any change in the code, and doesn't widen its interval.
 _DISTURBANCES = (Flag.SHARED_GPU, Flag.THROTTLED, Flag.DRIFTING)
+#: By the `id` of the stored row, which a frame's records keep as `raw`.
+_ByRow = dict[int, Entry]
 
 
 class Change(NamedTuple):
@@ -80,6 +81,7 @@ def changes_section(frame: pd.DataFrame, entries: Sequence[Entry], paths: int) -
     if len({entry.run for entry in entries}) < 2:
         return None
     sides = [[entry for entry in entries if entry.run.side == side] for side in (0, 1)]
+    by_row = {id(entry.raw): entry for entry in entries}
     comparison, notes = None, []
     if paths == 2 and all(sides):
         try:
@@ -87,11 +89,11 @@ def changes_section(frame: pd.DataFrame, entries: Sequence[Entry], paths: int) -
         except BadInput as error:
             notes.append(Text(f"The two paths are not compared as old and new. {error}"))
     if comparison:
-        changes = list(_matched(comparison, *sides))
+        changes = _changes(comparison.judged, by_row)
         old, new = (listed(entry.run.name for entry in side) for side in sides)
         scope, more = f"From {old} to {new}", _about_comparison(comparison, changes)
     else:
-        changes, more = _over_time(frame, entries)
+        changes, more = _over_time(frame, by_row)
         scope = "Each row against its last earlier run"
     if not (changes or comparison or notes):
         return None
@@ -114,30 +116,11 @@ def _compared(frame: pd.DataFrame, old: list[Entry], new: list[Entry]) -> Compar
     return compare(side(old), side(new), DEFAULT_THRESHOLD)
 
 
-def _matched(comparison: Comparison, old: list[Entry], new: list[Entry]) -> Iterator[Change]:
-    """Finds each pair's two rows again. As in `compare`, equal rows are taken in order."""
-    swept = [key for key in comparison.keys if key not in IDENTITY]
-    named = [name for name in IDENTITY if name != "params"]
-
-    def identity(row: Any) -> tuple[str, ...]:
-        params = row["params"] if str(row["params"]).startswith("{") else ""
-        return *(row[name] for name in named), params
-
-    def fits(entry: Entry, pair: Any) -> bool:
-        asked = json.loads(entry["swept"] or "{}")
-        return all(asked[key] in (pair[key], None) for key in swept if key in asked)
-
-    sides, seen = (grouped(new, identity), grouped(old, identity)), Counter[str]()
-    for pair in comparison.pairs.to_dict("records"):
-        key = repr([pair[name] for name in comparison.keys])
-        after, before = (
-            [entry for entry in side[identity(pair)] if fits(entry, pair)] for side in sides
-        )
-        figures = (pair[name] for name in ("old_s", "new_s", "ratio", "low", "high"))
-        found = Judgement(Verdict(pair["verdict"]), *figures)
-        found.why = pair["why"]
-        yield Change(after[seen[key] % len(after)], before[seen[key] % len(before)], found)
-        seen[key] += 1
+def _changes(judged: Iterable[tuple[Any, Any, Judgement]], entries: _ByRow) -> list[Change]:
+    return [
+        Change(entries[id(new["raw"])], entries[id(old["raw"])], found)
+        for old, new, found in judged
+    ]
 
 
 def _about_comparison(comparison: Comparison, changes: Sequence[Change]) -> list[Block]:
@@ -161,17 +144,14 @@ def _method(command: str, sentences: Sequence[str]) -> Text:
     return Text(" ".join([start, *sentences]))
 
 
-def _over_time(frame: pd.DataFrame, entries: Sequence[Entry]) -> tuple[list[Change], list[Block]]:
-    origins = {path: origin_of(path) for path in {entry.job.path for entry in entries}}
-    by_row = {id(entry.raw): entry for entry in entries}
+def _over_time(frame: pd.DataFrame, by_row: _ByRow) -> tuple[list[Change], list[Block]]:
+    origins = {path: origin_of(path) for path in {entry.job.path for entry in by_row.values()}}
     changes, plots = [], []
     for steps in timelines(frame, origins, DEFAULT_THRESHOLD):
         rows = [by_row[id(step.row["raw"])] for step in steps]
-        own = [
-            Change(entry, by_row[id(step.previous["raw"])], step.found)
-            for entry, step in zip(rows, steps, strict=True)
-            if step.found
-        ]
+        own = _changes(
+            ((each.previous, each.row, each.found) for each in steps if each.found), by_row
+        )
         changes += own
         if own and len(rows) > 2:
             plots.append((min(change.severity for change in own), _timeline(rows)))
@@ -255,7 +235,7 @@ def _table(changes: Sequence[Change], named: bool) -> Table:
         parts = change.found.why or change.other_method, change.disturbances
         return "; ".join(filter(None, parts))
 
-    return fields.table(
+    table = fields.table(
         "Changes",
         changes,
         [
@@ -270,3 +250,5 @@ def _table(changes: Sequence[Change], named: bool) -> Table:
         ],
         in_details=True,
     )
+    table.old_rows = [change.old.number for change in changes]
+    return table

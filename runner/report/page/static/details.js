@@ -21,7 +21,14 @@ function ownTable(table, number) {
     headings: kept.map((index) => table.headings[index]),
     lines: lines.map(([row, cells]) => [row, kept.map((index) => cells[index])]),
   };
-  return [el("h4", {}, table.name), tableBlock(own, {opensRows: false})];
+  const links = table.old_rows.filter((_, line) => table.lines[line][0] === number).map(oldRowLink);
+  return [el("h4", {}, table.name), tableBlock(own, {opensRows: false}), ...links];
+}
+
+function oldRowLink(number) {
+  const {name, run} = PAGE.details.rows[number];
+  const link = el("button.link", {onclick: () => showRow(number)}, `${name}, from the run ${run}`);
+  return el("p.note", {}, "The old row: ", link);
 }
 
 function samplesPlot({samples, stride, impl}, number) {
