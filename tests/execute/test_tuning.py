@@ -22,7 +22,9 @@ def tiled(a, b, tile, warps):
         raise OutOfResources("shared memory")
     if (tile, warps) == (8, 1) and os.environ.get("DIE"):
         os._exit(1)
-    time.sleep(abs(tile - 3) * 1e-3 + warps * 2e-3)
+    # The winner's lead is longer than a busy host's stalls.
+    if behind := abs(tile - 3) + 2 * warps:
+        time.sleep(0.015 + behind * 1e-3)
     return a @ b
 
 class Bound(Implementation):
