@@ -45,6 +45,13 @@ def resources(cubin, folder):
     return subprocess.check_output(tool, text=True)
 
 
+def multiplying_part(cubin_file):
+    """The machine code from the first product to the last."""
+    tool = [triton.knobs.nvidia.nvdisasm.path, "-c", cubin_file]
+    code = subprocess.check_output(tool, text=True)
+    return code[code.index("QGMMA") : code.rindex("QGMMA")]
+
+
 @each_recipe
 def test_every_tiling_fits_the_hardware(recipe):
     every = tilings(recipe)
@@ -90,15 +97,18 @@ def test_the_short_list_holds_the_tile_that_wins_on_an_h100(shape, tile, recipe)
 
 
 @each_recipe
-def test_the_tightest_hopper_kernels_compile_without_spills(recipe, tmp_path):
+def test_the_tightest_hopper_kernels_multiply_without_spills(recipe, tmp_path):
     # Sorted by size, so that the largest of each kind remains.
     every = sorted(tilings(recipe), key=lambda tiling: (tiling.sums, tiling.cluster))
     tightest = {(t.tile_a, t.swap and t.tile_a == 128, t.split > 1 and t.swap): t for t in every}
     for tiling in tightest.values():
         usage = resources(kernel.compiled(tiling), tmp_path)
-        # Beside three groups, the warp that loads block scales has a few words too many.
-        allowed = 16 if (tiling.groups, recipe.scaling) == (3, BLOCK) else 0
-        assert int(re.search(r"STACK:(\d+)", usage)[1]) <= allowed, tiling
+        if spilled := int(re.search(r"STACK:(\d+)", usage)[1]):
+            # The warp that loads scales and a bias may have a few words too many, as in NVRTC 13.0.
+            assert recipe.bias and spilled <= 16, tiling
+            assert not re.search(r"\b(STL|LDL)", multiplying_part(tmp_path / "kernel.cubin")), (
+                tiling
+            )
         if tiling.threads % 128 == 0:
             # The consumers would wait forever for registers that the block was never given.
             assert f"REG:{2**16 // tiling.threads // 8 * 8} " in usage, tiling
