@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -53,6 +54,13 @@ def started(tmp_path, *arguments, held):
     return process, workers
 
 
+def signal_each(processes, number):
+    """A process may end with its parent, before its own turn."""
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            process.send_signal(number)
+
+
 def assert_each_row_once(run, jobs):
     for job in range(jobs):
         lines = map(json.loads, (run / str(job) / "results.jsonl").read_text().splitlines())
@@ -72,8 +80,9 @@ def test_two_slots_survive_ctrl_c_and_a_kill(cli, tmp_path):
     assert not any(map(psutil.pid_exists, workers))
 
     process, workers = started(tmp_path, "resume", run, "parallel=2", held=2)
+    running = list(map(psutil.Process, workers))
     process.kill()
-    assert not psutil.wait_procs(list(map(psutil.Process, workers)), 30)[1]
+    assert not psutil.wait_procs(running, 30)[1]
     (tmp_path / "hold").unlink()
     assert cli("resume", run, "parallel=2").code == 0
     assert_each_row_once(run, 3)
@@ -89,8 +98,8 @@ def test_a_lost_job_ends_no_other(cli, tmp_path):
     sweep = (*SWEEP, "+workload.impls.mine=k.py:f", "seed=0,1", "hydra/launcher=submitit_local")
     process, workers = started(tmp_path, *sweep, held=2)
     ancestors = psutil.Process(workers[0]).parents()
-    for lost in ancestors[: [each.pid for each in ancestors].index(process.pid)][::-1]:
-        lost.kill()
+    lost = ancestors[: [each.pid for each in ancestors].index(process.pid)]
+    signal_each(reversed(lost), signal.SIGKILL)
     (run,) = (tmp_path / "outputs").iterdir()
     command = [sys.executable, "-m", "runner", "resume", run]
     resume = subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True)
@@ -107,8 +116,7 @@ def test_a_cancelled_job_ends_and_blames_no_kernel(tmp_path):
     sweep = (*SWEEP, "+workload.impls.mine=k.py:f", "hydra/launcher=submitit_local")
     process, (worker,) = started(tmp_path, *sweep, held=1)
     server, job = psutil.Process(worker).parents()[:2]
-    for each in (job, server):  # As scancel does.
-        each.terminate()
+    signal_each((job, server), signal.SIGTERM)  # As scancel does.
     (tmp_path / "hold").unlink()
     process.communicate(timeout=120)
     (run,) = (tmp_path / "outputs").iterdir()
