@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections import Counter, defaultdict
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from itertools import chain, product
 from statistics import geometric_mean
 from typing import Any
@@ -15,12 +15,13 @@ from runner.report import units
 from runner.report.frame import is_tuned, varying
 from runner.report.sheet import Column, Sheet
 from runner.report.tables import key_columns
-from runner.report.verdict import Judgement, Verdict, judge
+from runner.report.verdict import Judgement, Verdict, judge, methods_of
 from runner.workload import BadInput
 
 DEFAULT_THRESHOLD = 0.03
 
 IDENTITY = ("workload", "precision", "case", "size", "impl", "params")
+_FIGURES = ("old_s", "new_s", "ratio", "low", "high")
 _HARMLESS = ("ok", "skipped")
 _CONDITIONS = ("timer", "cache", "regime", "device_name", "emulated", "mode")
 _COLD_METHODS = (
@@ -39,10 +40,13 @@ class Comparison:
     unmatched: list[str]
     warnings: list[str]
     threshold: float
-    #: What the reader must know about how the ratios and intervals were found.
-    methods: list[str]
     #: The rows that only a strict gate fails on, counted. Empty if there are none.
     doubts: str
+
+    @property
+    def methods(self) -> list[str]:
+        """What the reader must know about how the ratios and intervals were found."""
+        return methods_of(found for *_, found in self.judged)
 
     @property
     def regressed(self) -> bool:
@@ -73,7 +77,8 @@ def compare(old: pd.DataFrame, new: pd.DataFrame, threshold: float) -> Compariso
     warnings: dict[str, None] = {}
     for before, after, found in judged:
         pair = _asked(before) | _asked(after) | {name: before[name] for name in IDENTITY}
-        pair |= asdict(found) | {"verdict": str(found.verdict)}
+        pair |= {name: getattr(found, name) for name in _FIGURES}
+        pair |= {"verdict": str(found.verdict), "why": found.why}
         pair |= {"old_status": before["status"], "new_status": after["status"]}
         if before["status"] == after["status"] == "ok":
             for name in _CONDITIONS:
@@ -88,7 +93,7 @@ def compare(old: pd.DataFrame, new: pd.DataFrame, threshold: float) -> Compariso
         for identity in rows
         if identity not in others
     ]
-    measures = ["old_status", "new_status", "old_s", "new_s", "ratio", "low", "high"]
+    measures = ["old_status", "new_status", *_FIGURES]
     frame = pd.DataFrame(pairs, columns=[*keys, *measures, "verdict", "why"])
     failing = ~frame["new_status"].isin(_HARMLESS) & frame["old_status"].isin(_HARMLESS)
     added = (rows for identity, rows in new_rows.items() if identity not in old_rows)
@@ -98,8 +103,7 @@ def compare(old: pd.DataFrame, new: pd.DataFrame, threshold: float) -> Compariso
         "unclear": frame["verdict"].eq(Verdict.UNCLEAR).sum(),
     }
     doubted = ", ".join(f"{count} {name}" for name, count in doubts.items() if count)
-    methods = sorted({method for *_, found in judged for method in found.methods})
-    return Comparison(frame, judged, keys, unmatched, list(warnings), threshold, methods, doubted)
+    return Comparison(frame, judged, keys, unmatched, list(warnings), threshold, doubted)
 
 
 def _identifying(row: Any, name: str) -> Any:

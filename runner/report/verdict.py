@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import Enum
 from statistics import fmean, median
@@ -64,6 +65,10 @@ class _Estimate:
     spread: float
     processes: int
     methods: set[str] = field(default_factory=set)
+
+
+def methods_of(judgements: Iterable[Judgement]) -> list[str]:
+    return sorted({method for found in judgements for method in found.methods})
 
 
 def judge(before: Any, after: Any, threshold: float) -> Judgement:

@@ -267,3 +267,8 @@ def test_history_keeps_runs_under_load_apart_from_bursts(saved_job, command, tmp
     rows = json.loads(command("history", tmp_path / "runs", "--format", "json").out)
     found = [(row["label"], row["regime"], row["step"]) for row in rows]
     assert found == [("v1", "burst", ""), ("v3", "burst", "same"), ("v2", "sustained", "")]
+
+
+def test_a_swept_key_named_methods_keeps_its_values(saved_job):
+    old, new = (saved_job(name, {}, swept={"methods": "a"}) for name in ("old", "new"))
+    assert list(runner.compare(old, new)["methods"]) == ["a"]

@@ -34,7 +34,7 @@ from runner.report.page.fields import Field
 from runner.report.page.scaling import time_of
 from runner.report.page.words import count, listed, without_folders
 from runner.report.tables import remarks
-from runner.report.verdict import Judgement, Verdict
+from runner.report.verdict import Judgement, Verdict, methods_of
 from runner.workload import BadInput
 
 #: Worst first.
@@ -155,7 +155,7 @@ def _over_time(frame: pd.DataFrame, by_row: _ByRow) -> tuple[list[Change], list[
         changes += own
         if own and len(rows) > 2:
             plots.append((min(change.severity for change in own), _timeline(rows)))
-    methods = sorted({method for change in changes for method in change.found.methods})
+    methods = methods_of(change.found for change in changes)
     blocks: list[Block] = [_method("history", methods)]
     if plots:
         ordered = [plot for _, plot in sorted(plots, key=lambda pair: pair[0])]
