@@ -1,7 +1,6 @@
 """What can be known about `attention` without a GPU. tests/gpu checks what it computes."""
 
 import re
-import subprocess
 
 import pytest
 import torch
@@ -10,6 +9,7 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from runner.kernels import attention
 from runner.kernels.attention8.kernel import build
 from runner.kernels.attention8.plan import WIDTHS, Plan
+from tests.kernels.machine_code import dump
 
 
 def bf16(*shape):
@@ -52,16 +52,10 @@ def test_the_operator_lays_out_its_output_as_the_queries():
 @pytest.mark.parametrize("causal", [False, True])
 def test_the_softmax_overlaps_the_tensor_cores(width, causal, tmp_path):
     pytest.importorskip("cuda.bindings")
-    tool = pytest.importorskip("triton").knobs.nvidia.cuobjdump.path
-    plan, file = Plan(width, causal), tmp_path / "kernel.cubin"
+    plan = Plan(width, causal)
     assert plan.shared_bytes <= 227 * 1024
-
-    def dump(source):
-        file.write_bytes(build(plan, source))
-        return subprocess.check_output([tool, "-res-usage", "-sass", file], text=True)
-
-    assert dump("quantize.cu").count("STACK:0 ") == 2
-    code = dump("attend.cu")
+    assert dump(build(plan, "quantize.cu"), tmp_path).count("STACK:0 ") == 2
+    code = dump(build(plan, "attend.cu"), tmp_path, "-sass")
     # With fewer, the consumers would wait forever for registers that the block was never given.
     assert "REG:168 " in code
     # From the wait for the scores to the wait for the products, with and without a mask.

@@ -21,9 +21,10 @@ from runner.kernels.fp8.hopper.plan import Plan
 from runner.kernels.fp8.hopper.tiling import SHARED_LIMIT, Tiling, tilings
 from runner.kernels.fp8.quantize import Variant
 from runner.kernels.fp8.recipe import Recipe, Scaling
+from tests.kernels.machine_code import dump
 
 triton = pytest.importorskip("triton")
-pytest.importorskip("cuda.bindings")
+nvrtc = pytest.importorskip("cuda.bindings.nvrtc")
 
 from runner.kernels.fp8 import portable  # noqa: E402
 from runner.kernels.fp8.hopper import kernel  # noqa: E402
@@ -37,19 +38,6 @@ extents = st.integers(0, 15).flatmap(lambda bits: st.integers(1, 2**bits))
 @pytest.fixture(autouse=True)
 def empty_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("RUNNER_CACHE", str(tmp_path))
-
-
-def resources(cubin, folder):
-    (folder / "kernel.cubin").write_bytes(cubin)
-    tool = [triton.knobs.nvidia.cuobjdump.path, "-res-usage", folder / "kernel.cubin"]
-    return subprocess.check_output(tool, text=True)
-
-
-def multiplying_part(cubin_file):
-    """The machine code from the first product to the last."""
-    tool = [triton.knobs.nvidia.nvdisasm.path, "-c", cubin_file]
-    code = subprocess.check_output(tool, text=True)
-    return code[code.index("QGMMA") : code.rindex("QGMMA")]
 
 
 @each_recipe
@@ -98,17 +86,21 @@ def test_the_short_list_holds_the_tile_that_wins_on_an_h100(shape, tile, recipe)
 
 @each_recipe
 def test_the_tightest_hopper_kernels_multiply_without_spills(recipe, tmp_path):
+    is_nvrtc_13_0 = nvrtc.nvrtcVersion()[1:] == (13, 0)
     # Sorted by size, so that the largest of each kind remains.
     every = sorted(tilings(recipe), key=lambda tiling: (tiling.sums, tiling.cluster))
     tightest = {(t.tile_a, t.swap and t.tile_a == 128, t.split > 1 and t.swap): t for t in every}
     for tiling in tightest.values():
-        usage = resources(kernel.compiled(tiling), tmp_path)
-        if spilled := int(re.search(r"STACK:(\d+)", usage)[1]):
-            # The warp that loads scales and a bias may have a few words too many, as in NVRTC 13.0.
-            assert recipe.bias and spilled <= 16, tiling
-            assert not re.search(r"\b(STL|LDL)", multiplying_part(tmp_path / "kernel.cubin")), (
-                tiling
-            )
+        cubin = kernel.compiled(tiling)
+        usage = dump(cubin, tmp_path)
+        # Beside three groups, the warp that loads block scales has a few words too many. NVRTC 13.0
+        # also needs them for a bias.
+        is_tight = (tiling.groups, recipe.scaling) == (3, BLOCK) or (recipe.bias and is_nvrtc_13_0)
+        spilled = int(re.search(r"STACK:(\d+)", usage)[1])
+        assert spilled <= (16 if is_tight else 0), tiling
+        if spilled:
+            products = re.search("QGMMA.*QGMMA", dump(cubin, tmp_path, "-sass"), re.DOTALL)[0]
+            assert not re.search("LDL|STL", products), tiling
         if tiling.threads % 128 == 0:
             # The consumers would wait forever for registers that the block was never given.
             assert f"REG:{2**16 // tiling.threads // 8 * 8} " in usage, tiling
@@ -117,7 +109,7 @@ def test_the_tightest_hopper_kernels_multiply_without_spills(recipe, tmp_path):
 @pytest.mark.parametrize("kind", ["tensor", "given_scale", "row", "block", "weight_block"])
 def test_quantizers_compile_for_other_cards_and_keep_their_values_in_registers(kind, tmp_path):
     for architecture, dtype, k in ("sm_89", torch.float16, 259), ("sm_120", torch.bfloat16, 28672):
-        assert "STACK:0 " in resources(Variant(kind, dtype, k).build(architecture), tmp_path)
+        assert "STACK:0 " in dump(Variant(kind, dtype, k).build(architecture), tmp_path)
 
 
 @pytest.mark.parametrize("architecture", [89, 90, 100, 120, 121])
