@@ -156,8 +156,6 @@ def alias_bomb():
         ("sizes: " + "[" * 30 + "]" * 30, "20 levels"),
         ("x-0: &a0 [1]\n" + "".join(f"x-{n}: &a{n} [*a{n - 1}]\n" for n in range(1, 99)), "20 lev"),
         (alias_bomb(), "120,000 values"),
-        # Had the parser gone on past the limit, it would name the wrong bracket.
-        ("sizes: [" + "1," * 400_000 + "}", "120,000 values"),
         ("x-a: &a " + "y" * 500_000 + "\nsizes: [" + "*a," * 50_000 + "]", "120,000 values"),
         ("a." * 400 + "b: 1", "20 levels"),
         ("sweep:\n  seed: range(1000)\n  sizes: range(1, 1000)\n", "100,000 cases"),
@@ -174,7 +172,15 @@ def test_a_costly_file_is_refused_at_once(read, content, message):
     start = time.process_time()
     with pytest.raises(BadInput, match=message):
         read(content)
-    # Parsing up to the limit takes a slow host two seconds.
+    assert time.process_time() - start < 2
+
+
+def test_parsing_stops_at_the_limit(read):
+    start = time.process_time()
+    # Had the parser gone on, it would name the wrong bracket.
+    with pytest.raises(BadInput, match="120,000 values"):
+        read("sizes: [" + "1," * 400_000 + "}")
+    # Getting as far as the limit takes a slow host two seconds.
     assert time.process_time() - start < 5
 
 

@@ -69,8 +69,10 @@ def test_each_row_of_a_one_sided_sweep_leads_to_itself(report, saved_job, tmp_pa
     assert changes.open(0).locator(".command code").text_content().endswith("reproduce new/1")
 
 
-@pytest.mark.parametrize("paths", [["runs/old", "runs/new"], ["runs"]])
-def test_a_change_leads_to_its_old_row(report, saved_job, tmp_path, paths):
+@pytest.mark.parametrize(
+    ("paths", "shown"), [(["runs/old", "runs/new"], "old"), (["runs"], "runs/old")]
+)
+def test_a_change_leads_to_its_old_row(report, saved_job, tmp_path, paths, shown):
     for day, (name, time_s) in enumerate({"old": 1e-5, "new": 2e-5}.items(), 1):
         rows = {"size": "1"} | steady(3e-5), {"size": "2"} | steady(time_s)
         dated(saved_job(f"runs/{name}", *rows), day)
@@ -78,7 +80,7 @@ def test_a_change_leads_to_its_old_row(report, saved_job, tmp_path, paths):
     details = Table(body, "Changes").open(0)
     details.get_by_role("button", name="from the run old").click()
     assert details.locator(".answer").text_content().startswith("10.0 µs")
-    assert details.locator(".command code").text_content().endswith("old")
+    assert details.locator(".command code").text_content() == f"python -m runner reproduce {shown}"
 
 
 def test_many_runs_get_the_steps_of_history(report, saved_job, command, tmp_path):
