@@ -118,13 +118,18 @@ DEVICE void tma_load(u32 to, const TensorMap& map, u32 column, u32 row, u32 barr
         "l"(&map), "r"(column), "r"(row), "r"(barrier), "l"(policy) : "memory");
 }
 
-// Both addresses and the size are multiples of 16. The barrier's phase waits for these bytes too.
-DEVICE void copy_in_one_piece(void* to_shared, const void* from, u32 bytes, u32 barrier) {
+// Both addresses and the size are multiples of 16. The barrier must expect these bytes.
+DEVICE void bulk_load(u32 to, const void* from, u32 bytes, u32 barrier) {
   asm volatile(
-      "mbarrier.expect_tx.shared::cta.b64 [%3], %2;\n"
       "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
-      ::"r"(u32(__cvta_generic_to_shared(to_shared))), "l"(from), "r"(bytes), "r"(barrier)
-      : "memory");
+      ::"r"(to), "l"(from), "r"(bytes), "r"(barrier) : "memory");
+}
+
+// The barrier's phase waits for these bytes too.
+DEVICE void copy_in_one_piece(void* to_shared, const void* from, u32 bytes, u32 barrier) {
+  asm volatile("mbarrier.expect_tx.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(bytes)
+               : "memory");
+  bulk_load(u32(__cvta_generic_to_shared(to_shared)), from, bytes, barrier);
 }
 
 // Four bytes, without a register in between.

@@ -51,12 +51,6 @@ DEVICE void store_16_bytes(u32 to, uint4 v) {
                ::"r"(to), "r"(v.x), "r"(v.y), "r"(v.z), "r"(v.w) : "memory");
 }
 
-DEVICE void bulk_load(u32 to, const char* from, u32 bytes, u32 barrier) {
-  asm volatile(
-      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
-      ::"r"(to), "l"(from), "r"(bytes), "r"(barrier) : "memory");
-}
-
 // Brings the 128 bytes around an address into L2.
 DEVICE void prefetch_line(const void* from) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(from));
