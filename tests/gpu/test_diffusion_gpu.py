@@ -8,7 +8,7 @@ from torch import nn
 
 from runner import Sizes
 from runner.measurement.evidence import gather, unmet
-from tests.workloads.diffusion_kernels import check_expand_kernels, check_fused_blocks
+from tests.workloads import diffusion_kernels
 from workloads.common.cards import is_hopper
 from workloads.diffusion import Diffusion, evidence, fp4
 from workloads.diffusion.layers import Fp8Linear, Fp8RowLinear, has_fp8
@@ -94,7 +94,7 @@ def test_nvfp4_is_native_only_with_fp4_kernels(bound, tmp_path):
 
 @pytest.mark.parametrize(("shape", "rank"), [((1, 16), 0), ((37, 96), 8), ((1000, 4096), 128)])
 def test_the_expand_kernels_are_exact(shape, rank):
-    check_expand_kernels(shape, rank, DEVICE)
+    diffusion_kernels.check_expand_kernels(shape, rank, DEVICE)
 
 
 @pytest.mark.parametrize("rows", [1, 77])
@@ -130,14 +130,21 @@ def test_an_accelerated_row_passes_and_caches_only_the_prefix(bound, precision):
         lambda module, arguments, named: caches.append(named["kv_cache"]), with_kwargs=True
     )
     assert not case.check(call.run()).wrong
-    assert unmet(call.expect, kernels(call)) == ""
+    found = kernels(call)
+    assert unmet(call.expect, found) == ""
+    assert launches("^qwen_", found) == (0 if precision == "fp8" or fp4.has_fp4(DEVICE) else 10)
     for part in caches[0].get_layer(0).get():
         assert part.untyped_storage().nbytes() == part.nbytes
 
 
-@pytest.mark.parametrize("scaling", ["tensor", "row"])
-def test_the_fused_blocks_equal_the_models_own(scaling):
-    check_fused_blocks(scaling, DEVICE)
+@pytest.mark.parametrize(("rank", "bias"), [(0, False), (3, True), (8, False)])
+def test_linears_that_share_an_input_round_it_as_they_would_alone(rank, bias):
+    diffusion_kernels.check_shared_input(rank, bias, DEVICE)
+
+
+@pytest.mark.parametrize(("precision", "scaling"), diffusion_kernels.FUSED_KINDS)
+def test_the_fused_blocks_equal_the_models_own(precision, scaling):
+    diffusion_kernels.check_fused_blocks(precision, scaling, DEVICE)
 
 
 def test_the_row_with_8_bit_attention_runs_our_kernels_alone(bound):

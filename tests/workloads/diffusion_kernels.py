@@ -4,6 +4,9 @@ import torch
 
 from runner.kernels.nvfp4 import reference as nvfp4
 from workloads.diffusion import fp4, quantize, qwen, structure
+from workloads.diffusion.layers import Fp8Linear, Nvfp4Linear
+
+FUSED_KINDS = [("fp8", "tensor"), ("fp8", "row"), ("nvfp4", "tensor"), ("nvfp4", "row")]
 
 
 def check_expand_kernels(shape, rank, device):
@@ -29,7 +32,38 @@ def check_expand_kernels(shape, rank, device):
 
 
 @torch.no_grad()
-def check_fused_blocks(scaling, device):
+def check_shared_input(rank, bias, device):
+    """Each layer of a mixed group gets the very values that it would round to by itself."""
+    from workloads.diffusion import fused
+    from workloads.diffusion.shared_input import SharedInput
+
+    torch.manual_seed(0)
+    x, branch = torch.randn(2, 5, 96, device=device).bfloat16()
+    amax, layers = x.abs().amax(0).float() + 3, []
+    for kind in "nvfp4", "fp8", "nvfp4":
+        own = torch.nn.Linear(96, 64, bias, device, torch.bfloat16)
+        smoothing = torch.rand(96, device=device) + 0.5
+        layers.append(
+            Fp8Linear.fit(own.weight, own.bias, amax)
+            if kind == "fp8"
+            else Nvfp4Linear.fit(own.weight, own.bias, amax, smoothing, rank)
+        )
+    shared = SharedInput(layers)
+    forms = shared.room_for(x, spare_rows=2)
+    fused._norm(torch.nn.LayerNorm(96), x, branch, x[0] / 4, x[1] / 4, shared, forms)
+    for layer, found in zip(shared.fp4, forms.expanded, strict=True):
+        packed = nvfp4.pack(forms.plain / layer.smoothing, layer.input_scale, fp4.CONVENTION)
+        assert torch.equal(found[:, :96], fp4.expand(*packed))
+    outputs = shared.outputs(forms, [5, 7, 7])
+    assert [len(output) for output in outputs] == [5, 7, 7]
+    # FP8's codes come from the values before they are rounded to bf16.
+    for layer, found, limit in zip(layers, outputs, (5e-3, 3e-2, 5e-3), strict=True):
+        alone = layer(forms.plain).float()
+        assert (found[:5] - alone).norm() < limit * alone.norm()
+
+
+@torch.no_grad()
+def check_fused_blocks(precision, scaling, device):
     from diffusers.models.transformers import transformer_qwenimage21 as source
 
     from workloads.diffusion import fused
@@ -58,12 +92,13 @@ def check_fused_blocks(scaling, device):
     exact = own()
     assert not fused.suits(model)
     seen = quantize.calibrate(structure.quantizable(model), lambda: len(own()))
-    quantize.quantize(model, seen, "fp8", scaling=scaling)
+    safety = ["*.0.attn.to_k", "*.1.img_mlp.out"]
+    quantize.quantize(model, seen, precision, rank=8, safety=safety, scaling=scaling)
     assert fused.suits(model)
-    found = fused.blocks(model, hidden.clone(), modulation, qwen.real_table(turns), cache)
-    # Both round to FP8, each its own way, so each is held to bf16.
+    found = fused.Blocks(model)(model, hidden.clone(), modulation, qwen.real_table(turns), cache)
+    # Each rounds its own way, so each is held to bf16.
     errors = [float((y - exact).norm() / (exact - hidden).norm()) for y in (found, own())]
-    assert errors[0] < 1.25 * errors[1] < 0.25, errors
+    assert errors[0] < 1.25 * errors[1] < (0.25 if precision == "fp8" else 0.5), errors
 
 
 def round_as_a_gpu_does():
@@ -83,8 +118,15 @@ def round_as_a_gpu_does():
 
 
 if __name__ == "__main__":
+    from workloads.diffusion import expand_kernel, fused
+
     round_as_a_gpu_does()
+    # The interpreter is slow on wide pieces, and on the many rows of a model's weights.
+    expand_kernel.PIECE, fused._PIECE = 64, 256
     check_expand_kernels((1, 16), 0, "cpu")
     check_expand_kernels((9, 96), 8, "cpu")
-    for kind in "tensor", "row":
-        check_fused_blocks(kind, "cpu")
+    expand_kernel.weight = lambda codes, scales, up: torch.cat([fp4.expand(codes, scales), up], 1)
+    check_shared_input(0, False, "cpu")
+    check_shared_input(3, True, "cpu")
+    for kind in FUSED_KINDS[:3]:
+        check_fused_blocks(*kind, "cpu")

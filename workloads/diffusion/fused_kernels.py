@@ -1,7 +1,12 @@
-"""What lies between the matmuls of a Qwen-Image 2.1 block, each in one pass over its rows."""
+"""What lies between the matmuls of a Qwen-Image 2.1 block, each in one pass over its rows.
+
+A linear's input is stored in each of the `shared_input.Forms` that is given.
+"""
 
 import triton
 import triton.language as tl
+
+from .expand_kernel import as_nvfp4_holds
 
 
 @triton.jit
@@ -18,19 +23,45 @@ def _store_fp8(
 
 
 @triton.jit
+def _store_nvfp4(
+    values: tl.tensor,
+    column: tl.tensor,
+    expanded: tl.tensor,
+    reciprocals: tl.tensor,
+    input_scales: tl.tensor,
+    WIDTH: tl.constexpr,
+    COPIES: tl.constexpr,
+    RANK: tl.constexpr,
+) -> None:
+    row, inside = tl.program_id(0).to(tl.int64), column < WIDTH
+    values = values.to(tl.bfloat16).to(tl.float32)
+    for copy in tl.static_range(COPIES):
+        smoothed = values * tl.load(reciprocals + copy * WIDTH + column, inside, 1.0)
+        rounded = as_nvfp4_holds(smoothed, tl.load(input_scales + copy))
+        at = (copy * tl.num_programs(0) + row) * (WIDTH + RANK) + column
+        tl.store(expanded + at, rounded, inside)
+
+
+@triton.jit
 def qwen_norm(
     hidden: tl.tensor,
     branch: tl.tensor,
     gate: tl.tensor,
     modulation: tl.tensor,
+    epsilon: tl.tensor,
     codes: tl.tensor,
     scales: tl.tensor,
-    epsilon: tl.tensor,
+    plain: tl.tensor,
+    expanded: tl.tensor,
+    reciprocals: tl.tensor,
+    input_scales: tl.tensor,
     WIDTH: tl.constexpr,
     ROOM: tl.constexpr,
     PER_ROW: tl.constexpr,
+    COPIES: tl.constexpr,
+    RANK: tl.constexpr,
 ) -> None:
-    """Adds gate × branch to `hidden` in place, and stores its modulated layer norm in FP8."""
+    """Adds gate × branch to `hidden` in place, and stores its modulated layer norm."""
     column = tl.arange(0, ROOM)
     at, inside = tl.program_id(0).to(tl.int64) * WIDTH + column, column < WIDTH
     x = tl.load(hidden + at, inside, 0.0).to(tl.float32)
@@ -41,7 +72,11 @@ def qwen_norm(
     x = tl.where(inside, x - tl.sum(x) / WIDTH, 0.0)
     x *= tl.rsqrt(tl.sum(x * x) / WIDTH + epsilon)
     x *= 1.0 + tl.load(modulation + column, inside, 0.0).to(tl.float32)
-    _store_fp8(x, codes + at, inside, scales, PER_ROW)
+    if codes is not None:
+        _store_fp8(x, codes + at, inside, scales, PER_ROW)
+    if expanded is not None:
+        tl.store(plain + at, x.to(tl.bfloat16), inside)
+        _store_nvfp4(x, column, expanded, reciprocals, input_scales, WIDTH, COPIES, RANK)
 
 
 @triton.jit
@@ -50,18 +85,29 @@ def qwen_activate(
     gates: tl.tensor,
     codes: tl.tensor,
     scales: tl.tensor,
+    plain: tl.tensor,
+    expanded: tl.tensor,
+    reciprocals: tl.tensor,
+    input_scales: tl.tensor,
     WIDTH: tl.constexpr,
     ROOM: tl.constexpr,
     PER_ROW: tl.constexpr,
+    COPIES: tl.constexpr,
+    RANK: tl.constexpr,
 ) -> None:
-    """values × silu(gates), or the values alone, in FP8. One scale lets a row be cut in pieces."""
+    """Stores values × silu(gates), or the values alone. Without row scales, a row may be cut."""
     column = tl.program_id(1) * ROOM + tl.arange(0, ROOM)
     at, inside = tl.program_id(0).to(tl.int64) * WIDTH + column, column < WIDTH
     x = tl.load(values + at, inside, 0.0).to(tl.float32)
     if gates is not None:
         gate = tl.load(gates + at, inside, 0.0).to(tl.float32)
         x *= gate * tl.sigmoid(gate)
-    _store_fp8(x, codes + at, inside, scales, PER_ROW)
+        if plain is not None:
+            tl.store(plain + at, x.to(tl.bfloat16), inside)
+    if codes is not None:
+        _store_fp8(x, codes + at, inside, scales, PER_ROW)
+    if expanded is not None:
+        _store_nvfp4(x, column, expanded, reciprocals, input_scales, WIDTH, COPIES, RANK)
 
 
 @triton.jit

@@ -180,29 +180,26 @@ class Nvfp4Linear(QuantizedLinear):
         multiply = self._native if self.native else self._emulated
         return multiply(x.reshape(-1, x.shape[-1])).to(x.dtype).unflatten(0, x.shape[:-1])
 
+    @property
+    def output_scale(self) -> Tensor:
+        return self.input_scale * self.weight_scale
+
+    def branch(self) -> tuple[Tensor, Tensor]:
+        """`down` for x itself, less `output_scale`, and `up`. Their rank is padded to 16 bytes."""
+        divisors, spare = self.smoothing.float() * self.output_scale, -len(self.down) % 8
+        down = pad((self.down / divisors).bfloat16(), (0, 0, 0, spare))
+        return down, pad(self.up, (0, spare)) if spare else self.up
+
     def _native(self, x: Tensor) -> Tensor:
         smoothed = (x / self.smoothing).bfloat16()
         coarse = fp4.matmul(smoothed, self.input_scale, self.codes, self.block_scales)
         correction = linear(linear(smoothed, self.down), self.up, self.bias)
-        return coarse.float() * (self.input_scale * self.weight_scale) + correction
+        return coarse.float() * self.output_scale + correction
 
     def _emulated(self, x: Tensor) -> Tensor:
         """Both terms in one bf16 matmul, whose result the tensor scales multiply."""
-        scale, spare = self.input_scale * self.weight_scale, -len(self.down) % 8
-        down = pad((self.down / (self.smoothing.float() * scale)).bfloat16(), (0, 0, 0, spare))
-        up = pad(self.up, (0, spare)) if spare else self.up
-        y = (
-            scale
-            * fp4.emulated_matmul(
-                x.bfloat16(),
-                self.smoothing,
-                self.input_scale,
-                self.codes,
-                self.block_scales,
-                down,
-                up,
-            ).float()
-        )
+        rounded = self.smoothing, self.input_scale, self.codes, self.block_scales
+        y = self.output_scale * fp4.emulated_matmul(x.bfloat16(), *rounded, *self.branch()).float()
         return y if self.bias is None else y + self.bias
 
 

@@ -31,7 +31,7 @@ def rewritten(transformer: Any, may_fuse: bool = False) -> Iterator[None]:
     if may_fuse and fp4.uses_triton(transformer.device):
         from . import fused
 
-        blocks = fused.blocks if fused.suits(transformer) else blocks
+        blocks = fused.Blocks(transformer) if fused.suits(transformer) else blocks
 
     def rotation(x: Tensor, table: Tensor, **options: Any) -> Tensor:
         # The bf16 reference may run meanwhile, and keeps its complex table.
