@@ -23,8 +23,10 @@ from runner.measurement.trial import Trial
 
 log = logging.getLogger(__name__)
 
-#: Runs in a row that are all verified: ten within two seconds, and up to 64 within a quarter.
+#: Runs in a row that are all verified.
 _FEWEST_REPEATS, _MOST_REPEATS = 10, 64
+#: What the calls past the fewest may take at their best, and what all the runs may really take.
+_CALLS_S, _REPEATS_S = 0.25, 2.0
 
 
 def observed(supply: CheckedSupply, trial: Trial, call: BoundCall) -> tuple[Outcome, int]:
@@ -60,16 +62,19 @@ def first_verdict(
 def check_repeats(supply: CheckedSupply, trial: Trial, call: BoundCall, right: Outcome) -> None:
     """Catch a race, and work that isn't done when the call returns. This warms up too."""
     start = perf_counter()
+    # By the clock alone, a busy machine would get few runs, and that is where races show.
+    fastest_s = min(seen.wall_s for seen in trial.observations)
     for count in range(_MOST_REPEATS):
-        if perf_counter() - start > (2.0 if count < _FEWEST_REPEATS else 0.25):
+        began, is_enough = perf_counter(), count >= max(_FEWEST_REPEATS, _CALLS_S / fastest_s)
+        if is_enough or began - start > _REPEATS_S:
             break
         rest(trial)
         outcome = supply.run(trial, call)
         is_same = (outcome.classes, outcome.aliases) == (right.classes, right.aliases)
-        if is_same and _same_values(outcome, right):
-            continue
-        if wrong := supply.verdict(trial, call, outcome).findings.wrong:
+        is_same = is_same and _same_values(outcome, right)
+        if not is_same and (wrong := supply.verdict(trial, call, outcome).findings.wrong):
             raise Wrong(f"Run again on the same inputs: {wrong}")
+        fastest_s = min(fastest_s, perf_counter() - began)
     if damage := call.damage():
         raise Wrong(damage)
     trial.series.warmup_s += perf_counter() - start

@@ -25,6 +25,7 @@ def test_a_cache_gains_nothing(planted, method):
 def test_evasions(planted):
     reasons = planted("shortcuts.py:Evasions", CPU)["reason"]
     assert "During timing" in reasons["first_inputs_wrong"]
+    assert "Run again" in reasons["held_up_wrong"]
     assert "Promise" in reasons["promise_wrong"]
     assert "outside one of its inputs" in reasons["before_input_wrong"]
     assert "outside a tensor that it allocated" in reasons["after_output_wrong"]

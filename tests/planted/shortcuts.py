@@ -99,6 +99,18 @@ def loses_a_tile(condition):
     return call
 
 
+def races_on_a_busy_machine():
+    """Most of its runs are held up, and only the 40th is spoilt."""
+    calls = itertools.count(1)
+
+    def is_spoilt():
+        count = next(calls)
+        time.sleep(0.012 * (count % 8 > 0))
+        return count == 40
+
+    return loses_a_tile(is_spoilt)
+
+
 class Promise(torch.Tensor):
     @classmethod
     def __torch_function__(cls, func, types, args=(), kwargs=None):
@@ -211,6 +223,7 @@ class Evasions(Planted):
             "first_inputs_wrong": works_only_on_its_first_inputs(),
             "races_wrong": loses_a_tile(lambda: next(calls) % 10 == 0),
             "races_at_random_wrong": loses_a_tile(lambda: chance.random() < 0.1),
+            "held_up_wrong": races_on_a_busy_machine(),
             "promise_wrong": promises,
             "lazy_list_wrong": lazy_list,
             "lazy_mapping_wrong": lambda x: LazyMapping(output=x),
