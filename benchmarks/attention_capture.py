@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from pydoc_data.topics import topics
 from typing import Any
 
 import torch
-from safetensors.torch import save_file
+from safetensors.torch import save
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
@@ -49,4 +50,4 @@ def capture() -> dict[str, Tensor]:
 if __name__ == "__main__":
     if len(sys.argv) != 2:
         sys.exit(__doc__)
-    save_file(capture(), sys.argv[1])
+    Path(sys.argv[1]).write_bytes(save(capture()))  # save_file would give it mode 0600.
