@@ -67,6 +67,8 @@ def test_counters_are_shown_with_their_kernel(report, saved_job):
         ("triton_poi_fused__scaled_mm_attention_3", "elementwise"),
         ("void at::native::vectorized_layer_norm_kernel<float>", "reduction"),
         ("nvfp4_pack", "quantize"),
+        ("qwen_activate", "elementwise"),
+        ("qwen_rotate", "elementwise"),
         ("fp4_gemm", "matmul"),
         ("Memcpy DtoD (Device -> Device)", "copy"),
         ("my_kernel", "other"),

@@ -27,6 +27,7 @@ _PATTERNS = (
     ("reduction", r"norm|softmax|reduce|::(sum|mean|a?max|a?min)\b"),
     ("copy", r"memcpy|memset|copy|clone|transpose|nchw|::(to|cat|contiguous)\b"),
     ("elementwise", r"elementwise|::(add|sub|mul|div|pow|exp|tanh|clamp|where|\w*[egi]lu)_?\b"),
+    ("elementwise", r"activat|rotate|rotary|(\b|_)rope"),
 )
 KINDS = (
     *("matmul", "attention", "convolution", "reduction"),
