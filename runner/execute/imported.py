@@ -58,6 +58,8 @@ class ImportWatch:
             return
         if installed := INSTALLED.search(file):
             self.found.packages |= packages_by_folder().get(installed[1], {})
+        elif versions := _installed_elsewhere(file):
+            self.found.packages |= versions
         elif not file.startswith(tuple(f"{folder}/" for folder in _NOT_OWN)):
             path = Path(os.path.abspath(file))
             depth = name.count(".") + 1 + (path.stem == "__init__")
@@ -103,15 +105,34 @@ def _is_cached(path: Path) -> bool:
 
 @cache
 def packages_by_folder() -> dict[str, dict[str, str]]:
+    """Versions by top-level module. Earlier folders of the path win."""
+    found: dict[str, dict[str, str]] = {}
+    for top, versions in (pair for folder in sys.path for pair in _installed_in(folder).items()):
+        found[top] = versions | found.get(top, {})
+    return found
+
+
+def _installed_elsewhere(file: str) -> dict[str, str]:
+    """The versions behind a module outside site-packages, as `pip install --target` leaves it."""
+    for folder in sys.path:
+        start = f"{os.path.abspath(folder)}/"
+        top = re.split(r"[/.]", file.removeprefix(start))[0]
+        if file.startswith(start) and (versions := _installed_in(folder).get(top)):
+            return versions
+    return {}
+
+
+@cache
+def _installed_in(folder: str) -> dict[str, dict[str, str]]:
     """Versions by top-level module. importlib.metadata's own map takes seconds to make."""
     found: dict[str, dict[str, str]] = {}
-    for info in (info for folder in sys.path for info in Path(folder).glob("*-*.dist-info")):
+    for info in Path(folder).glob("*-*.dist-info"):
         name, version = info.stem.split("-", 1)
         with suppress(OSError):
             for top in set(
                 re.findall(rb"^(\w+)[/.]", (info / "RECORD").read_bytes(), re.MULTILINE)
             ):
-                found.setdefault(top.decode(), {}).setdefault(name.replace("_", "-"), version)
+                found.setdefault(top.decode(), {})[name.replace("_", "-")] = version
     return found
 
 

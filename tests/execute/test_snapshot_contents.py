@@ -76,6 +76,20 @@ def test_a_librarys_headers_are_hashed_but_not_saved(project):
     assert {f.name: f.is_source for f in files} == {"k.cpp": True, "s.h": False, "inner.any": False}
 
 
+def test_a_package_that_pip_put_in_any_folder_is_recorded_by_version(tmp_path, monkeypatch):
+    (tmp_path / "fast_ops-1.2.dist-info").mkdir()
+    (tmp_path / "fast_ops-1.2.dist-info/RECORD").write_text("fastops/__init__.py,,\nsolo.py,,\n")
+    (tmp_path / "fastops").mkdir()
+    monkeypatch.syspath_prepend(tmp_path)
+    watch = imported.ImportWatch()
+    files = {"fastops": "fastops/__init__.py", "solo": "solo.py", "fastops_mine": "fastops_mine.py"}
+    for name, file in files.items():
+        (tmp_path / file).touch()
+        watch.add_module(name, str(tmp_path / file))
+    assert watch.found.packages == {"fast-ops": "1.2"}
+    assert [file.name for file in watch.found.files.values()] == ["fastops_mine.py"]
+
+
 BY_PATH = """
 import importlib.util, pathlib, runpy, tabnanny
 spec = importlib.util.spec_from_file_location("x", pathlib.Path(__file__).parent / "x/tabnanny.py")
