@@ -49,7 +49,7 @@ def test_no_real_row_is_over_its_limit(report):
     assert bounds["fp8_gemm", "4096x4096x4096"] == "compute"
     assert bounds["fp8_gemm", "16x4096x4096"] == bounds["nvfp4_pack", "4096x4096"] == "memory"
     drawn = sum(len(each["y"]) for plot in plots(body.locator("#limit")) for each in plot["data"])
-    assert drawn == len(lines) == 26
+    assert drawn == len(lines) == 28
 
 
 def test_sustained_rivals_share_a_plot_despite_their_clocks(report):

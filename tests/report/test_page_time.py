@@ -6,7 +6,7 @@ from statistics import fmean
 import pytest
 
 from runner.report.page.breakdown import kind_of
-from tests.report.browsing import CPU, Table, press
+from tests.report.browsing import CPU, H100, Table, press
 
 
 def test_stages_are_shares_of_a_call_and_leave_out_the_set_up(report):
@@ -45,6 +45,28 @@ def test_kernels_are_whole_searchable_and_reached_from_their_row(report, saved_j
         own.node.locator(".tabulator-cell", has_text=long_name),
     ):
         assert part.evaluate("(node) => node.scrollHeight <= node.clientHeight")
+
+
+def test_a_real_runs_counters_show_that_decoding_waits_for_memory(report):
+    lines = Table(report(H100 / "counters"), "Counters").lines
+    names = ("impl", "tensor cores", "memory", "occupancy", "registers", "spills")
+    assert [[line[name] for name in names] for line in lines] == [
+        ["cublas", "4.4%", "80%", "14%", "168", "0 B"],
+        ["ours", "4.5%", "82%", "7.8%", "42", "0 B"],
+    ]
+    assert lines[1]["kernel"] == "fp8_gemm_hopper"
+
+
+def test_on_a_phone_a_size_wraps_between_its_numbers(report):
+    table = Table(report(H100 / "counters", width=390), "Counters")
+    assert table.column("row")[1] == "counters 16x28672x4096 ours"
+    line_counts = """(part) => [...part.childNodes].filter((node) => node.data).map((node) => {
+      const range = new Range();
+      range.selectNode(node);
+      return range.getClientRects().length;
+    })"""
+    size = table.node.locator(".part", has_text="16x28672x4096").first
+    assert size.evaluate(line_counts) == [1, 1, 1]
 
 
 def test_counters_are_shown_with_their_kernel(report, saved_job):

@@ -42,12 +42,16 @@ function longName({text}, line) {
   return [name, " ", toggle];
 }
 
+/** A size that wraps does so after an x, as half a number would read as another one. */
+const breakableSizes = (text) =>
+  text.split(/(?<=\dx)(?=\d)/).flatMap((piece, index) => [index > 0 && el("wbr"), piece]);
+
 const CELLS = {
   impl: (cell) => [markOf(cell.text), cell.text],
   code: longName,
   merged: (cell, line) =>
     cell.parts.flatMap(([{kind}, part]) => [
-      el(`span.part.${kind}.${part.tone}`, {}, CELLS[kind]?.(part, line) ?? part.text),
+      el(`span.part.${kind}.${part.tone}`, {}, CELLS[kind]?.(part, line) ?? breakableSizes(part.text)),
       " ",
     ]),
   bar: (cell) => [styled("i.fill", {width: share(Math.min(cell.value / 100, 1))}), cell.text],
