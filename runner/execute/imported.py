@@ -56,9 +56,7 @@ class ImportWatch:
     def add_module(self, name: str, file: str, by_path: bool = False) -> None:
         if _GENERATED.search(name) or _GENERATED.search(file):
             return
-        if installed := INSTALLED.search(file):
-            self.found.packages |= packages_by_folder().get(installed[1], {})
-        elif versions := _installed_elsewhere(file):
+        if (versions := _packages_of(file)) is not None:
             self.found.packages |= versions
         elif not file.startswith(tuple(f"{folder}/" for folder in _NOT_OWN)):
             path = Path(os.path.abspath(file))
@@ -103,23 +101,17 @@ def _is_cached(path: Path) -> bool:
     return path.is_relative_to(cache) and not path.is_relative_to(cache / "snapshots")
 
 
-@cache
-def packages_by_folder() -> dict[str, dict[str, str]]:
-    """Versions by top-level module. Earlier folders of the path win."""
-    found: dict[str, dict[str, str]] = {}
-    for top, versions in (pair for folder in sys.path for pair in _installed_in(folder).items()):
-        found[top] = versions | found.get(top, {})
-    return found
-
-
-def _installed_elsewhere(file: str) -> dict[str, str]:
-    """The versions behind a module outside site-packages, as `pip install --target` leaves it."""
-    for folder in sys.path:
-        start = f"{os.path.abspath(folder)}/"
-        top = re.split(r"[/.]", file.removeprefix(start))[0]
-        if file.startswith(start) and (versions := _installed_in(folder).get(top)):
-            return versions
-    return {}
+def _packages_of(file: str) -> dict[str, str] | None:
+    """The versions behind a module, or None if it isn't installed."""
+    if installed := INSTALLED.search(file):
+        return _installed_in(file[: installed.start(1)]).get(installed[1], {})
+    # Any other folder holds only the packages that it lists, as `pip install --target` leaves it.
+    for folder in (f"{os.path.abspath(entry)}/" for entry in sys.path):
+        if file.startswith(folder):
+            top = re.split(r"[/.]", file.removeprefix(folder))[0]
+            if versions := _installed_in(folder).get(top):
+                return versions
+    return None
 
 
 @cache
