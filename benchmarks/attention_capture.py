@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
-from pathlib import Path
 from pydoc_data.topics import topics
 from typing import Any
 
 import torch
-from safetensors.torch import save
+from safetensors.torch import save_file
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
+
+from runner.files import replacing
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TOKENS = 700
@@ -50,4 +51,5 @@ def capture() -> dict[str, Tensor]:
 if __name__ == "__main__":
     if len(sys.argv) != 2:
         sys.exit(__doc__)
-    Path(sys.argv[1]).write_bytes(save(capture()))  # save_file would give it mode 0600.
+    with replacing(sys.argv[1]) as draft:
+        save_file(capture(), draft)
