@@ -41,3 +41,13 @@ def test_native_nvfp4_must_show_fp4_kernels():
         evidence.FP4_GEMM: 22,
         evidence.FUSED_ATTENTION: ">=4",
     }
+
+
+@pytest.mark.parametrize(("compiler", "roundings"), [(None, 11), ("inductor", None)])
+def test_emulated_nvfp4_must_show_each_rounding_that_is_not_fused(compiler, roundings, monkeypatch):
+    monkeypatch.setattr(evidence.fp4, "uses_triton", lambda device: True)
+    audit = structure.Audit(
+        blocks=2, fp8=3, nvfp4=11, bf16=0, emulated_fp8=0, emulated_nvfp4=11, rank=8, weight_bytes=1
+    )
+    launches = evidence.expected(audit, torch.device("cuda"), (1,), compiler)
+    assert (launches[evidence.FP4_EXPAND], launches.get(evidence.FP4_ROUND)) == (11, roundings)
