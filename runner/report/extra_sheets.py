@@ -50,4 +50,4 @@ def kernels_sheet(frame: pd.DataFrame) -> Sheet:
         for index, heading in enumerate(headings)
     )
     notes = [] if lines else ["No row recorded the times of its kernels."]
-    return Sheet("The time of each kernel in one call", [first], values, notes)
+    return Sheet("The time of each kernel in one call", [first], values, notes, may_split=False)

@@ -44,13 +44,15 @@ class Sheet:
     keys: list[Column]
     values: list[Column]
     notes: list[str] = field(default_factory=list)
+    #: False where the keys repeat, so that a wide table must wrap its cells instead.
+    may_split: bool = True
 
 
 def print_sheet(sheet: Sheet, console: Console) -> None:
     """Everything goes through Text, so that no label is read as markup."""
     width = min(console.width, WIDTH) if console.is_terminal else WIDTH
     console.print(Text(printable(sheet.title), style="bold"), soft_wrap=False, width=width)
-    for values in _fitting_parts(sheet, width):
+    for values in _fitting_parts(sheet, width) if sheet.may_split else [sheet.values]:
         columns = [*sheet.keys, *values]
         if not columns:
             continue

@@ -186,3 +186,11 @@ def test_a_flag_of_some_repeats_says_so(saved_job):
         "drifting: in 1 of 3 processes, +5%",
         "unchecked: no reference",
     ]
+
+
+def test_a_long_kernel_name_stays_beside_its_time(saved_job, command):
+    times = {"cudnn_" + "long_" * 30: 3e-5, "short": 1e-5}
+    job = saved_job("job", {"kernels": dict.fromkeys(times, 1), "kernel_times_s": times})
+    lines = command("summary", job, "--kernels").out.splitlines()
+    assert [("75%" in line, "25%" in line) for line in lines if "cudnn_" in line] == [(True, False)]
+    assert max(map(len, lines)) <= 100
