@@ -17,7 +17,6 @@ from runner.execute.loading import LoadedWorkload, load_workload
 from runner.execute.messages import CallsTask, decode
 from runner.measurement.calls import BoundCall
 from runner.measurement.device import gpu_uuid, synchronize
-from runner.measurement.guarded import Guarded
 from runner.measurement.inputs import InputSets
 
 _MOST_PROCESSES = 8
@@ -61,7 +60,7 @@ def _with_call(
         try:
             impl.load()
             inputs = InputSets(loaded.workload, problem, lambda: None).latest
-            constant = Guarded(inputs.constant.inputs)
+            constant = inputs.constant.copy()
             use(BoundCall(lambda case: impl.bind(problem, case), inputs, constant, problem.mode))
             synchronize(loaded.workload.device)
         finally:

@@ -85,7 +85,7 @@ class BoundCall(BareCall):
         slots: set[Slot] | None = None,
     ) -> None:
         self.inputs, self.constant = inputs, constant
-        self.copy = copy = Guarded(inputs.varying.inputs)
+        self.copy = copy = inputs.varying.copy()
         self.call = bind(inputs.case_with(copy, constant))
         self.mutated = mutated = copy.places_of(inputs.case.mutates)
         self.weights: Mapping[Slot, Tensor] = {}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import random
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
@@ -44,21 +45,38 @@ class Guarded:
         homes: dict[tuple[torch.device, bool], dict[int, tuple[Any, Tensor]]] = {}
         for key, value in inputs.items():
             for tensor in map(plain, filter(is_dense, tensors_in(value))):
-                pinned = tensor.is_cpu and torch.cuda.is_initialized() and tensor.is_pinned()
-                home = homes.setdefault((tensor.device, pinned), {})
+                home = homes.setdefault((tensor.device, _is_pinned(tensor)), {})
                 home.setdefault(tensor.untyped_storage().data_ptr(), (key, tensor))
         for (device, pinned), tensors in homes.items():
             self._pack(tensors, device, pinned)
+        self.nbytes = sum(place.end - place.start for place in self.places.values())
+        self._point(inputs)
+
+    def copy(self) -> Guarded:
+        """Another like it, elsewhere. Its bands are copied with the data, in one launch."""
+        other = copy.copy(self)
+        other.buffers = [
+            _shifted(len(buffer), buffer.device, _is_pinned(buffer)).copy_(buffer)
+            for buffer in self.buffers
+        ]
+        other.places = {
+            self.buffers[place.buffer].data_ptr() + place.start: place
+            for place in self.places.values()
+        }
+        other._point(self.inputs)
+        return other
+
+    def _point(self, inputs: Mapping[Any, Any]) -> None:
+        """Make `self.inputs` like these, whose values are already in the buffers."""
         made = _linked_by_autograd(tensors_in(inputs))
 
         def copy_once(tensor: Tensor) -> Tensor:
             if id(tensor) not in made:
-                made[id(tensor)] = self._copy(tensor)
+                made[id(tensor)] = self._copy_of(tensor)
             return made[id(tensor)]
 
         self.inputs: dict[Any, Any] = map_tensors(copy_once, dict(inputs))
         self.layouts = self._layouts()
-        self.nbytes = sum(place.end - place.start for place in self.places.values())
 
     def _pack(
         self, tensors: dict[int, tuple[Any, Tensor]], device: torch.device, pinned: bool
@@ -68,8 +86,7 @@ class Guarded:
             end = size + tensor.untyped_storage().nbytes()
             self.places[address] = _Place(len(self.buffers), size, end, key, tensor.dtype)
             size = end + -end % _ALIGNMENT + GUARD_BYTES
-        block = torch.empty(size + _SHIFTS[-1], dtype=torch.uint8, device=device, pin_memory=pinned)
-        buffer, filled = block.narrow(0, _chance.choice(_SHIFTS), size), 0
+        buffer, filled = _shifted(size, device, pinned), 0
         for address, (_, tensor) in tensors.items():
             place = self.places[address]
             buffer[filled : place.start].fill_(_PATTERN)
@@ -78,7 +95,7 @@ class Guarded:
         buffer[filled:].fill_(_PATTERN)
         self.buffers.append(buffer)
 
-    def _copy(self, original: Tensor) -> Tensor:
+    def _copy_of(self, original: Tensor) -> Tensor:
         if not is_dense(original):
             copyable = type(original) in (Tensor, torch.nn.Parameter)
             return like(original, original.detach().clone()) if copyable else original
@@ -187,6 +204,15 @@ class GuardedAllocations(TorchDispatchMode):
         self.overran |= any(bool((band != _PATTERN).any()) for band in self.bands)
         self.bands, self.held_bytes = [], 0
         return self.overran
+
+
+def _is_pinned(tensor: Tensor) -> bool:
+    return tensor.is_cpu and torch.cuda.is_initialized() and tensor.is_pinned()
+
+
+def _shifted(size: int, device: torch.device, pinned: bool) -> Tensor:
+    block = torch.empty(size + _SHIFTS[-1], dtype=torch.uint8, device=device, pin_memory=pinned)
+    return block.narrow(0, _chance.choice(_SHIFTS), size)
 
 
 def _linked_by_autograd(tensors: list[Tensor]) -> dict[int, Tensor]:

@@ -15,7 +15,6 @@ from runner.flags import Flag
 from runner.measurement import trees
 from runner.measurement.accuracy import Limit, check_finite, compare, rms
 from runner.measurement.calls import BoundCall, Outcome, open_classes
-from runner.measurement.guarded import Guarded
 from runner.measurement.inputs import InputSet, InputSets
 from runner.measurement.matching import Mismatch, Pair, effect_pairs, output_pairs
 from runner.workload import DEFAULT_TOLERANCE, BadInput, Call, Case, DefaultTolerance, Findings
@@ -69,8 +68,7 @@ class Judge:
         """On copies of its own, which it may write to."""
         self.sets.announce()
         with self.sets.seeded(inputs.seed):
-            constant = Guarded(inputs.constant.inputs)
-            call = BoundCall(_bind_reference, inputs, constant, self.mode)
+            call = BoundCall(_bind_reference, inputs, inputs.constant.copy(), self.mode)
             return call.outcome(call.once(), Tensor.detach)
 
     def pairs(self, got: Outcome, inputs: InputSet) -> list[Pair]:
@@ -115,7 +113,7 @@ class Judge:
 
     def nudged_pairs(self, inputs: InputSet) -> list[Pair]:
         """The reference on inputs whose last two bits are cleared."""
-        copy = Guarded(inputs.varying.inputs)
+        copy = inputs.varying.copy()
         for tensor in trees.dense_tensors(copy.inputs):
             if tensor.is_floating_point() and tensor.itemsize > 1:
                 whole = tensor.new_empty(0).set_(tensor.untyped_storage())

@@ -114,7 +114,7 @@ class CheckedSupply(Supply):
 
         with trial.scope(), self.sets.seeded(inputs.seed):
             bind = account.bind if account.constant else measured
-            account.constant = account.constant or Guarded(inputs.constant.inputs)
+            account.constant = account.constant or inputs.constant.copy()
             call = BoundCall(bind, inputs, account.constant, self.judge.mode, account.slots)
         account.latest, trial.has_protocol = call, call.call.samples is not None
         return call

@@ -51,11 +51,12 @@ def test_large_integers_are_told_from_their_neighbours():
     assert "must be exact" in compare(torch.tensor([2**60 + 1]), torch.tensor([2**60]), 0).wrong
 
 
-def test_a_copy_keeps_layouts_and_shared_storage():
+@pytest.mark.parametrize("make", [Guarded, lambda given: Guarded(given).copy().copy()])
+def test_a_copy_keeps_layouts_and_shared_storage(make):
     qkv = torch.randn(4, 3, 8)
     weight = torch.nn.Parameter(torch.randn(2, 3).t())
     given = {0: qkv[:, 0], 1: qkv[:, 2], "w": {"a": [weight, weight], "n": 3}}
-    copy = Guarded(given).inputs
+    copy = make(given).inputs
     for key in (0, 1):
         assert torch.equal(copy[key], given[key])
         assert copy[key].stride() == given[key].stride()
@@ -70,7 +71,7 @@ def test_a_copy_keeps_layouts_and_shared_storage():
 @pytest.mark.parametrize("change", [torch.Tensor.neg_, torch.Tensor.t_, lambda x: x.resize_(2)])
 def test_changed_inputs_are_noticed(change):
     original = Guarded({0: torch.randn(4, 4)})
-    copy = Guarded(original.inputs)
+    copy = original.copy()
     assert not copy.damage(original)
     change(copy.inputs[0])
     assert "changed its inputs" in copy.damage(original)
