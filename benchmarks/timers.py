@@ -147,8 +147,8 @@ def per_layer_us(layers: list[Kernel]) -> float:
 def check_layers() -> bool:
     gemms = ["1x6144x4096", "16x28672x4096", "64x4096x14336", "2048x2048x2048"]
     copies = [str(mebibytes * 2**20) for mebibytes in (16, 64)]
-    # The eviction was fitted on those. These show how far it holds elsewhere.
-    others = ["128x28672x4096", "512x6144x4096", "2048x8192x2048", str(32 * 2**20)]
+    # Those were among the shapes that the eviction was fitted on. These were not.
+    others = ["256x14336x4096", "768x5120x2560", "4096x2048x2048", str(24 * 2**20)]
     gemms, copies = gemms + others[:-1], copies + others[-1:]
     table, gaps = [], {}
     for make, sizes, overrides in (
@@ -183,21 +183,26 @@ def check_cost() -> bool:
     for n in SIZES:
         kernel = fp8_gemm(n)
         methods = (METHODS["runner"], METHODS["do_bench"])
-        costs[n] = [median(cost_ms(method, kernel) for _ in range(3)) for method in methods]
+        costs[n] = [median(cost_ms(method, kernel) for _ in range(5)) for method in methods]
     # The first case of a process also pays for starting CUPTI.
     rows = rows_of("workload=fp8_gemm", f"sizes=[256,{','.join(map(str, SIZES))}]")
     rows = rows[rows["impl"] == "cublas"][1:]
-    checked = zip(rows["sampling_s"] * 1e3, rows["input_sets"], rows["verified_calls"], strict=True)
+    row_ms = rows["sampling_s"] * 1e3
+    checked = zip(row_ms, rows["samples"], rows["verified_calls"], strict=True)
     print_table(
-        ["cost, ms", "runner.measure", "do_bench", "a run's row", "input sets", "verified calls"],
+        ["cost, ms", "runner.measure", "do_bench", "a run's row", "its samples", "verified"],
         (
             [n, *(f"{value:.0f}" for value in (*costs[n], *row))]
             for n, row in zip(SIZES, checked, strict=True)
         ),
     )
-    most, worst = max(ours for ours, _ in costs.values()), max(a / b for a, b in costs.values())
-    met = print_target(most <= 100, "a measurement costs at most 0.1 s", f"at most {most:.0f} ms")
-    return print_target(worst <= 1, "and no more than do_bench", f"at most {worst:.2f}×") and met
+    alone_ms, do_bench_ms = zip(*costs.values(), strict=True)
+    met = []
+    for name, ours in ("runner.measure", alone_ms), ("a run's row", row_ms):
+        most, worst = max(ours), max(a / b for a, b in zip(ours, do_bench_ms, strict=True))
+        met.append(print_target(most <= 100, f"{name} costs at most 0.1 s", f"{most:.0f} ms"))
+        met.append(print_target(worst <= 1, "and no more than do_bench", f"at most {worst:.2f}×"))
+    return all(met)
 
 
 def check_fresh_runs() -> bool:

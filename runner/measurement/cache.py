@@ -16,7 +16,7 @@ COLD_METHOD = "layer-traffic"
 
 _ASSUMED_CPU_CACHE_BYTES = 32 * 2**20
 #: Fitted on an H100, where a sweep leaves fewer dirty lines than layers that write the same share.
-_EXTRA_WRITES = 1.5
+_EXTRA_WRITES = 1.25
 _PAGE_BYTES = 4096
 # A block reads or writes one page. Of each 256 pages, `written` are written, evenly spread.
 _SWEEP = """
