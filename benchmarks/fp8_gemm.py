@@ -11,7 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from statistics import geometric_mean, median
 
@@ -29,7 +29,7 @@ from workloads.fp8_gemm.operands import product, random_scales
 from workloads.fp8_gemm.rivals import ScaledMm, column_major
 
 RANDOM = ["x".join(map(str, shape)) for shape in random_shapes()]
-SIZES = f"sizes=[square,rect,llm,{','.join(RANDOM)}]"
+SIZES = ["square", "rect", "llm", *RANDOM]
 #: Scaling and precision, and the least geomean gain over each rival.
 KINDS = {
     "tensor, fast": ("tensor", "fp8_fast", {"cublas": 1.10, "cublas_best": 1.05}),
@@ -39,13 +39,17 @@ KINDS = {
     "block": ("block", "fp8", {"cublas": 1.10, "deepgemm": 1.00}),
 }
 LEAST_GAIN = 0.98
+#: Under the power cap, a short load can't tell a smaller gain than this from a loss.
+CLEAR_GAIN = 1.04
 
 
-def rows_of(kind: str, *overrides: str) -> pd.DataFrame:
+def rows_of(kind: str, *overrides: str, sizes: Iterable[str] = SIZES) -> pd.DataFrame:
     scaling, precision, _ = KINDS[kind]
     with tempfile.TemporaryDirectory() as scratch:
         options = [f"workload.scaling={scaling}", f"precision={precision}", f"out={scratch}"]
-        frame = runner.run(["workload=fp8_gemm", SIZES, *options, *overrides])
+        frame = runner.run(
+            ["workload=fp8_gemm", f"sizes=[{','.join(sizes)}]", *options, *overrides]
+        )
     is_refused = (frame["status"] == "skipped") & (frame["impl"] == "cublas")
     failed = frame[(frame["status"] != "ok") & ~is_refused]
     if len(failed):
@@ -101,9 +105,21 @@ def burst() -> bool:
     return all(met)
 
 
+def rows_under_load(kind: str) -> pd.DataFrame:
+    """Close shapes are measured again for the policy's full time. That counts, better or worse."""
+    options = "iterations=sustained", "workload.only=[cublas,ours]"
+    rows = rows_of(kind, *options, "iterations.seconds=0.3")
+    close = gains(rows).query(f"cublas < {CLEAR_GAIN}")["cublas"]
+    if close.empty:
+        return rows
+    print(f"{kind}: measuring again", *(f"{size} ({gain:.2f}×)" for size, gain in close.items()))
+    again = rows_of(kind, *options, sizes=close.index)
+    kept = pd.concat([rows[~rows["size"].isin(close.index)], again]).set_index("size")
+    return kept.loc[rows["size"].unique()].reset_index()
+
+
 def sustained(scaling: str) -> bool:
-    options = "iterations=sustained", "iterations.seconds=0.3", "workload.only=[cublas,ours]"
-    runs = {kind: rows_of(kind, *options) for kind in KINDS if KINDS[kind][0] == scaling}
+    runs = {kind: rows_under_load(kind) for kind in KINDS if KINDS[kind][0] == scaling}
     by_kind = {kind: gains(rows) for kind, rows in runs.items()}
     print_gains(by_kind)
     met = [check_worst(kind, table) for kind, table in by_kind.items()]

@@ -48,7 +48,10 @@ PATHS = [
     ((130, 88, 528), (64, 96, False, 2)),
     ((5, 200, 5008), (64, 64, False, 1, 1, 2)),
     ((100, 104, 1296), (128, 128, False, 1, 1, 4)),
+    ((101, 272, 1040), (64, 48, False, 1, 1, 2)),
+    ((12, 328, 400), (64, 64, False, 2, 2)),
     ((1, 1128, 400), (64, 16, True)),
+    ((70, 320, 1040), (128, 32, True, 1, 1, 3)),
     ((301, 4360, 528), (128, 152, True, 2, 2)),
     ((150, 2000, 272), (192, 96, True)),
     ((410, 2000, 400), (256, 96, True, 2, 2)),
@@ -119,6 +122,34 @@ def test_each_hopper_path_is_exact(hopper, recipe):
     build(kernels)
     for kernel, (shape, _) in zip(kernels, PATHS, strict=True):
         assert_exact([kernel], shape, recipe)
+
+
+@each_recipe
+def test_a_call_gives_the_same_bits_whatever_ran_before_it(hopper, recipe):
+    """Tiles overlap at an edge, and a stage's rows below M keep what was there, here NaN."""
+    big = (256, 4096, 2048)
+    nans = [t.fill_(torch.nan) for t in exact_case(big, recipe)[0] if t is not None]
+    for shape, tiling in PATHS:
+        kernel = Kernel(Plan(Tiling(recipe, *tiling), *shape, 132))
+        x8, w8, *rest = exact_case(shape, recipe)[0]
+        x8, w8 = (torch.randn(t.shape, device=GPU).to(t.dtype) for t in (x8, w8))
+        first, spoil = kernel(x8, w8, *rest), Kernel(Plan(kernel.variant, *big, 132))
+        for _ in range(10):
+            spoil(*nans)
+            assert torch.equal(kernel(x8, w8, *rest), first), (shape, kernel.label)
+
+
+@pytest.mark.parametrize("scaling", ["tensor", "row", "block"])
+def test_a_loop_keeps_a_small_weight_in_the_cache(hopper, scaling, tmp_path):
+    options = [
+        f"workload.scaling={scaling}",
+        "workload.only=ours",
+        "cache=warm",
+        "iterations=quick",
+    ]
+    rows = runner.run([*options, "sizes=[12x1024x1024,12x16384x4096]", f"out={tmp_path}"])
+    assert list(rows["status"]) == ["ok", "ok"], list(rows["reason"])
+    assert ["w_in_l2" in plan for plan in rows["plan"]] == [True, False]
 
 
 @each_recipe

@@ -62,13 +62,23 @@ def test_kernels_that_share_loads_take_part_in_a_race_under_load():
 
 @pytest.mark.parametrize(
     ("n", "timing", "streams"),
-    [(6144, "cold", {True}), (6144, "warm", {True, False}), (28672, "warm", {True})],
+    [
+        (6144, "cold", True),
+        (6144, "warm", False),
+        (6144, "sustained", False),
+        (28672, "warm", True),
+    ],
 )
-def test_keeping_a_weight_in_the_cache_is_tried_if_it_fits_and_is_used_again(n, timing, streams):
+def test_a_weight_stays_in_the_cache_if_it_fits_and_is_used_again(n, timing, streams):
     shape, raced = (16, n, 4096), []
     winner = tuning.tune(shape, GPU, PLAIN, lambda k: raced.extend(k) or k[-1], timing=timing)
-    assert {kernel.plan.streams_w for kernel in raced} == streams
+    assert {kernel.plan.streams_w for kernel in raced} == {streams}
     assert tuning.tune(shape, GPU, PLAIN, None, timing=timing) == winner
+
+
+@pytest.mark.parametrize("m", [1, 12, 20, 40])
+def test_no_likely_kernel_loads_rows_beyond_a_small_m(m):
+    assert all(kernel.plan.x_box <= m for kernel in tuning.ranked((m, 6144, 4096), GPU, PLAIN))
 
 
 def test_no_cuda_source_is_left_out_of_the_key():

@@ -20,8 +20,9 @@ from .operands import is_fast, product
 
 Function = TypeVar("Function", bound=Callable[..., object])
 
-#: Of a short list, so many are tried under load, each for so many seconds.
-_FINALISTS, _LOAD_S = 3, 0.1
+#: Of a short list, so many are tried under load, each for so many seconds. The clock swings for
+#: the first quarter of a second under the power cap, and the median must outlast that.
+_FINALISTS, _LOAD_S = 3, 0.5
 
 
 class ScaledMm(Implementation):

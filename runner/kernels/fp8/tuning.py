@@ -23,7 +23,7 @@ from runner.kernels.fp8.recipe import Launch, Recipe
 
 SHORT_LIST = 6
 #: How `tune`'s caller times a kernel. Reword it when that changes, so that old choices lapse.
-METHOD = "bursts or load; cold is a cache with no dirty lines"
+METHOD = "bursts or a settled load; cold is a cache with no dirty lines"
 #: An edit to any of these may change which kernel is the fastest.
 SOURCES = [
     hopper.SOURCE,
@@ -129,12 +129,12 @@ def _short_list(
         # Sharing loads saves energy, which under the power cap is speed.
         sharing = [tiling for tiling in tilings(recipe) if tiling.cluster > tiling.split]
         frugal = ranked(shape, device, recipe, among=sharing, count=2)
-        kernels = list(dict.fromkeys([*kernels[:-2], *frugal]))
+        kernels = list(dict.fromkeys([*kernels, *frugal]))
     # Each half of L2 keeps its own copy of what both read, so not all of it is to be had.
     fits = shape[1] * shape[2] <= 0.6 * torch.cuda.get_device_properties(device).L2_cache_size
+    # No race can decide this: a kernel that streams w would find it where its rival left it.
     every = (kernel.plan for kernel in kernels if isinstance(kernel, hopper.Kernel))
-    reusing = (replace(plan, reuses_w=True) for plan in every if fits and plan.streams_w)
-    return [*kernels, *map(hopper.Kernel, reusing)]
+    return [hopper.Kernel(replace(plan, reuses_w=fits and plan.streams_w)) for plan in every]
 
 
 def forget() -> None:

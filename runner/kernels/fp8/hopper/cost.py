@@ -34,6 +34,8 @@ _FAST = _Costs(0.444, 0.306, 78, 0.44, 0.0034, 0.11, 0.0105, 0.062, 0.085)
 _PRECISE = _Costs(0.452, 0.322, 31, 1.14, 0.0034, 0.11, 0.020, 0.055, 0.092)
 _BLOCK = _Costs(0.569, 0.537, 113, 0.75, 0.0020, 0.05, 0.025, 0.030, 0.104)
 _MEMORY_NS_PER_BYTE = 0.000315
+#: Blocks that share x load whole tiles of it, and TMA makes up the rows beyond M slowly.
+_MADE_UP_ROW_NS = 4.7
 
 
 def plans(tilings: Iterable[Tiling], m: int, n: int, k: int, sms: int) -> list[Plan]:
@@ -69,6 +71,8 @@ def _estimated_ns(plan: Plan) -> float:
     step *= 1 + costs.lockstep * (tiling.cluster > tiling.split)
     rows = min(tiling.tile_m, plan.m) / tiling.share_x + tiling.tile_n / tiling.share_w
     step += costs.traffic * rows * TILE_K * plan.blocks / waves / plan.sms
+    if tiling.share_x > 1:
+        step += _MADE_UP_ROW_NS * max(tiling.tile_m - plan.m, 0)
     if recipe.scaling is Scaling.BLOCK and tiling.swap:
         step += area / 265  # Every other sum needs a factor of its own.
     # The largest tiles have no room to put their stores off.

@@ -9,7 +9,8 @@
 // and each sums a part of K.
 //
 // TMA reads zeros beyond a matrix's edge and writes nothing there, which handles ragged shapes.
-// The shape is an argument, so one compiled kernel serves them all.
+// Such reads are slow, so no more than M rows of x are loaded. What a stage holds below them only
+// reaches rows that are never stored. The shape is an argument, so one compiled kernel serves all.
 
 #include "layout.cuh"
 #include "scales.cuh"
@@ -37,13 +38,14 @@ DEVICE void produce(const Arguments& args, Corner corner) {
   const u32 x_slice = rank_across() * (TILE_M - X_BOX), w_slice = rank_down() * (TILE_N / SHARE_W);
   const u16 x_mask = (1 | 1 << SHARE_W) << rank_down(), w_mask = 3 << rank_across() * SHARE_W;
   const u64 w_policy = args.streams_w ? EVICT_FIRST : EVICT_NORMAL;
+  const u32 x_rows = SHARE_X > 1 ? SHARE_X * X_BOX : min(args.m, X_BOX);  // As `Plan.x_box`.
   Cursor at;
   for (u32 tile = first_tile(); tile < args.tiles; corner = locate(args, tile = next_tile(tile)))
 #pragma unroll 1
     for (u32 step = 0; step < args.steps; ++step, at.advance()) {
       const u32 k = (first_step(args) + step) * TILE_K, landed = full(at.stage);
       if (step >= STAGES || tile != first_tile()) wait(empty(at.stage), at.parity ^ 1);
-      arrive_expecting(landed, (SHARE_X * X_BOX + TILE_N) * TILE_K);
+      arrive_expecting(landed, (x_rows + TILE_N) * TILE_K);
       tma_load<SHARE_W>(w_at(at.stage) + w_slice * TILE_K, args.w, k, corner.column + w_slice,
                         landed, w_policy, w_mask);
       tma_load<SHARE_X>(x_at(at.stage) + x_slice * TILE_K, args.x, k, corner.row + x_slice,

@@ -108,7 +108,7 @@ class Launcher:
         _PER_PLAN.pack_into(self._argument.words, _PER_PLAN_AT, *_per_plan(plan))
 
         x, w, out = (self._argument.address + i * driver.TENSOR_MAP_BYTES for i in range(3))
-        x_box, w_box = tiling.x_box, tiling.tile_n // tiling.share_w
+        x_box, w_box = plan.x_box, tiling.tile_n // tiling.share_w
         self._x = driver.TensorMap(x, (plan.m, plan.k), (x_box, TILE_K), 1)
         # Memory delivers two neighbouring steps faster together.
         self._w = driver.TensorMap(

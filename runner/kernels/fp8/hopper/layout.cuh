@@ -98,11 +98,24 @@ DEVICE u32 first_step(const Arguments& args) { return rank() % SPLIT * args.step
 DEVICE u32 rank_down() { return rank() % SHARE_W; }
 DEVICE u32 rank_across() { return rank() / SHARE_W % SHARE_X; }
 
+// A small tile would wait for TMA to make up zeros, so at an edge it steps back over its neighbour,
+// and both store the same bits there. With over two parts of K, their order would depend on the
+// place in the tile. A large tile waits for the tensor cores, which spend less power on zeros.
+constexpr bool STEPS_BACK = TILE_A * TILE_B <= 128 * 128 && SPLIT <= 2;
+
+DEVICE Corner within_edges(const Arguments& args, Corner corner) {
+  const u32 row = min(corner.row, max(args.m, TILE_M) - TILE_M);
+  const u32 column = min(corner.column, max(args.n, TILE_N) - TILE_N);
+  return {row, SCALING == BLOCK && column % GRANULE ? corner.column : column};
+}
+
 // Tiles snake through bands of rows, so that those in flight share their operands in L2.
 DEVICE Corner locate(const Arguments& args, u32 tile) {
   const u32 band = args.band_tiles.quotient(tile), place = args.band_tiles.remainder(tile);
   const Divisor height = band == args.last_band ? args.last_band_height : args.band_height;
   const u32 down = band * args.band_height.value + height.remainder(place);
   const u32 along = height.quotient(place), across = band % 2 ? args.across - 1 - along : along;
-  return {(down * SHARE_W + rank_down()) * TILE_M, (across * SHARE_X + rank_across()) * TILE_N};
+  const Corner corner{(down * SHARE_W + rank_down()) * TILE_M,
+                      (across * SHARE_X + rank_across()) * TILE_N};
+  return STEPS_BACK ? within_edges(args, corner) : corner;
 }

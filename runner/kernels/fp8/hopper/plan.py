@@ -47,6 +47,11 @@ class Plan:
         return ceil_div(self.down, max(round(self.m / _BAND_ROWS), 1))
 
     @property
+    def x_box(self) -> int:
+        """Rows of x that a block loads. TMA is slow to make up zeros for those beyond M."""
+        return self.tiling.x_box if self.tiling.share_x > 1 else min(self.tiling.x_box, self.m)
+
+    @property
     def steps(self) -> int:
         return ceil_div(self.k, TILE_K * self.tiling.split)
 
