@@ -14,6 +14,7 @@ import time
 from collections.abc import Callable, Iterable
 from functools import partial
 from statistics import geometric_mean, median
+from unittest.mock import patch
 
 import pandas as pd
 import torch
@@ -23,8 +24,8 @@ from benchmarks.fp8_shapes import random_shapes
 from benchmarks.timers import per_layer_us
 from benchmarks.verdicts import print_table, print_target, run_sections
 from runner.kernels import fp8_gemm, quantize_fp8
+from runner.kernels.fp8 import tuning
 from runner.kernels.fp8.recipe import Recipe, Scaling
-from runner.kernels.fp8.tuning import ranked
 from workloads.fp8_gemm.operands import product, random_scales
 from workloads.fp8_gemm.rivals import ScaledMm, column_major
 
@@ -140,21 +141,33 @@ def side_by_side(
     return cublas, partial(fp8_gemm, x8, w8, *scales, fast=fast)
 
 
+def gains_per_layer(kind: str) -> pd.Series:
+    scaling, precision, _ = KINDS[kind]
+    tuning.forget()
+    found = []
+    for m, n, k in random_shapes():
+        count = min(max(2**28 // (n * k), 3), 24)
+        pairs = [
+            side_by_side((m, n, k), Scaling(scaling), precision == "fp8_fast") for _ in range(count)
+        ]
+        cublas, ours = (per_layer_us(list(side)) for side in zip(*pairs, strict=True))
+        found.append(cublas / ours)
+    return pd.Series(found, RANDOM)
+
+
 def layers() -> bool:
     """A second method: the random shapes in CUDA graphs of layers that have their own weights."""
+    for kind in KINDS:
+        rows_of(kind, "workload.only=ours", "iterations=quick", sizes=RANDOM)  # This tunes.
+    found = {f"{kind}, tuned": gains_per_layer(kind) for kind in KINDS}
+    with patch.object(tuning, "METHOD", "none"):  # Hides every choice on disk.
+        found |= {f"{kind}, untuned": gains_per_layer(kind) for kind in KINDS}
+    tuning.forget()
+    print_table(["M×N×K", *found], pd.DataFrame(found).map("{:.2f}".format).itertuples())
     met = []
-    for kind, (scaling, precision, _) in KINDS.items():
-        found = []
-        for m, n, k in random_shapes():
-            count = min(max(2**28 // (n * k), 3), 24)
-            pairs = [
-                side_by_side((m, n, k), Scaling(scaling), precision == "fp8_fast")
-                for _ in range(count)
-            ]
-            cublas, ours = (per_layer_us(list(side)) for side in zip(*pairs, strict=True))
-            found.append(cublas / ours)
-        figures = f"geomean {geometric_mean(found):.3f}×, worst {min(found):.3f}×"
-        met.append(print_target(geometric_mean(found) > 1, f"{kind}: a gain per layer", figures))
+    for name, gain in found.items():
+        figures = f"geomean {geometric_mean(gain):.3f}×, worst {gain.min():.3f}× at {gain.idxmin()}"
+        met.append(print_target(geometric_mean(gain) > 1, f"{name}: a gain per layer", figures))
     return all(met)
 
 
@@ -171,7 +184,7 @@ def accuracy() -> bool:
                 cublas = torch._scaled_mm(
                     x8, w8.t(), scale, one, out_dtype=torch.bfloat16, use_fast_accum=fast
                 )
-                kernels = ranked((m, n, k), x8.device, Recipe(fast=fast))
+                kernels = tuning.ranked((m, n, k), x8.device, Recipe(fast=fast))
                 theirs, *ours = (
                     float((output - exact).norm() / exact.norm())
                     for output in (cublas, *(kernel(x8, w8, scale) for kernel in kernels))
