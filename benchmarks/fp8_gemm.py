@@ -157,14 +157,15 @@ def gains_per_layer(kind: str) -> pd.Series:
 
 def layers() -> bool:
     """A second method: the random shapes in CUDA graphs of layers that have their own weights."""
-    for kind in KINDS:
-        rows_of(kind, "workload.only=ours", "iterations=quick", sizes=RANDOM)  # This tunes.
+    tunings = [
+        rows_of(kind, "workload.only=ours", "iterations=quick", sizes=RANDOM) for kind in KINDS
+    ]
     found = {f"{kind}, tuned": gains_per_layer(kind) for kind in KINDS}
     with patch.object(tuning, "METHOD", "none"):  # Hides every choice on disk.
         found |= {f"{kind}, untuned": gains_per_layer(kind) for kind in KINDS}
     tuning.forget()
     print_table(["M×N×K", *found], pd.DataFrame(found).map("{:.2f}".format).itertuples())
-    met = []
+    met = [not any(rows["failed"].any() for rows in tunings)]
     for name, gain in found.items():
         figures = f"geomean {geometric_mean(gain):.3f}×, worst {gain.min():.3f}× at {gain.idxmin()}"
         met.append(print_target(geometric_mean(gain) > 1, f"{name}: a gain per layer", figures))

@@ -1,5 +1,6 @@
 """Which kernel a shape gets, on a pretended card and with a pretended clock."""
 
+import random
 import shutil
 from types import SimpleNamespace
 
@@ -7,6 +8,7 @@ import pytest
 import torch
 
 from runner.kernels.fp8 import tuning
+from runner.kernels.fp8.hopper.cost import _estimated_ns
 from runner.kernels.fp8.hopper.kernel import Kernel
 from runner.kernels.fp8.recipe import Recipe, Scaling
 
@@ -105,10 +107,21 @@ def test_the_first_call_loads_the_kernels_of_every_m(card, weight):
     races((500, *weight))
     tuning.chosen((1, *weight), 0, PLAIN)
     at_first = set(card.loaded)
-    assert len(at_first) <= 17
+    assert len(at_first) <= 60
     for m in [*range(1, 600, 7), 500, 5000, 10**7]:
         kernel = tuning.chosen((m, *weight), 0, PLAIN)
         assert kernel.variant in at_first and kernel.plan.m == m
+
+
+@pytest.mark.parametrize("recipe", [PLAIN, Recipe(fast=True), Recipe(Scaling.BLOCK)], ids=str)
+@pytest.mark.parametrize("weight", [(6144, 4096), (28672, 4096), (4096, 14336)], ids=str)
+def test_any_m_finds_a_loaded_kernel_that_is_nearly_the_likely_fastest(weight, recipe):
+    draw, losses = random.Random(0), []
+    for _ in range(40):
+        shape = (round(2 ** draw.uniform(6, 13)), *weight)
+        found, best = tuning.chosen(shape, 0, recipe), tuning.ranked(shape, GPU, recipe)[0]
+        losses.append(_estimated_ns(found.plan) / _estimated_ns(best.plan))
+    assert max(losses) < 1.06 and sum(losses) / len(losses) < 1.005
 
 
 def test_a_card_without_fp8_is_refused(card):

@@ -34,8 +34,13 @@ SOURCES = [
     ),
     Path(__file__).with_name("portable.py"),
 ]
-#: The best kernels for these M are compiled at a weight's first call, and then serve any M.
-_TYPICAL_ROWS = (16, 32, 48, 64, 96, 128, 192, 256, 384, 512, 768, 1024, 1536, 2048, 4096, 2**20)
+#: The best kernels for these M are compiled at a weight's first call, and then serve any M. With
+#: fewer than sixteen per doubling, some ragged M find no tile that divides them well.
+_TYPICAL_ROWS = (
+    *range(16, 128, 16),
+    *(rows * 2**doublings for doublings in range(6) for rows in range(128, 256, 8)),
+    *(8192, 2**20),
+)
 #: What `fp8_gemm` has prepared, by the form of its arguments.
 READY: dict[Hashable, Launch] = {}
 

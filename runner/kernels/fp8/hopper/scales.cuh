@@ -37,8 +37,8 @@ DEVICE void load_step_scales(const Arguments& args, Corner corner, u32 lane, Cur
   // TMA can move column-major scales in one piece, which disturbs the tensor cores less still.
   const Scales& x = args.x_scales;
   const u32 rows = min(TILE_M, max(args.m, corner.row) - corner.row);
-  const bool in_one_piece =
-      x.row_stride == 1 && rows && (rows | corner.row | x.step_stride) % 4 == 0 && u64(x.values) % 16 == 0;
+  const bool in_one_piece = x.row_stride == 1 && rows &&
+                            (rows | corner.row | x.step_stride) % 4 == 0 && u64(x.values) % 16 == 0;
   Cursor announced = at;
   const auto announce = [&] {
     arrive_for_warp(full(announced.stage), lane);
