@@ -2,9 +2,11 @@ PYTHON ?= python3
 VENV ?= .venv
 # Any torch from 2.11 works: make run TORCH=torch==2.11.0
 TORCH ?= torch==2.13.0
+# The versions that the tests run with. With another TORCH, leave them out: make test LOCK=
+LOCK ?= requirements.lock
 BIN := $(VENV)/bin
 
-.PHONY: run test quick lint
+.PHONY: run test quick lint lock
 
 run: $(VENV)/.runtime
 	$(BIN)/python -m runner $(ARGS)
@@ -21,11 +23,19 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-$(VENV)/.runtime: pyproject.toml
-	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+lock: $(BIN)/python
+	$(BIN)/python -m pip install --quiet uv
+	echo '$(TORCH)' | $(BIN)/uv pip compile pyproject.toml - --quiet --extra dev --upgrade \
+		--universal --python-version 3.10 --no-emit-package torch --no-annotate \
+		--custom-compile-command 'make lock' --output-file requirements.lock
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.runtime: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet '$(TORCH)' -e .
 	touch $@
 
-$(VENV)/.dev: $(VENV)/.runtime
-	$(BIN)/python -m pip install --quiet '$(TORCH)' -e '.[dev]'
-	touch $@
+$(VENV)/.dev: pyproject.toml $(LOCK) | $(BIN)/python
+	$(BIN)/python -m pip install --quiet $(addprefix --constraint ,$(LOCK)) '$(TORCH)' -e '.[dev]'
+	touch $(VENV)/.runtime $@

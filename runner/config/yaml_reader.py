@@ -116,7 +116,7 @@ class _Loader(yaml.composer.Composer, yaml.CSafeLoader):  # type: ignore[misc]
         before, depth, deepest = self.values, self.depth, self.deepest
         values, height = 1 + len(getattr(event, "value", "")) // _CHARACTERS_PER_VALUE, 0
         if isinstance(event, yaml.AliasEvent):
-            if (node := self.anchors.get(event.anchor)) not in self.extents:
+            if (node := self.anchors.get(str(event.anchor))) not in self.extents:
                 raise self.refuse(event, f"The alias *{event.anchor} has no anchor above it.")
             values, height = self.extents[node]
         elif event.tag:
