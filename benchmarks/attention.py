@@ -17,7 +17,7 @@ from torch.nn.attention import SDPBackend
 
 import runner
 from benchmarks.attention_capture import capture
-from benchmarks.verdicts import print_table, print_target, run_sections
+from benchmarks.targets import print_table, print_target, run_sections
 from runner.kernels import attention
 from workloads.attention.inputs import Shape, draw
 from workloads.attention.reference import reference

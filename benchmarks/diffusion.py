@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 import runner
-from benchmarks.verdicts import print_table, print_target
+from benchmarks.targets import print_table, print_target
 
 
 class Target(NamedTuple):

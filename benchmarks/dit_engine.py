@@ -17,7 +17,7 @@ import torch
 import yaml
 
 import runner
-from benchmarks.verdicts import print_table, print_target
+from benchmarks.targets import print_table, print_target
 from runner import Call, Problem
 from workloads.dit_engine import DitEngine
 from workloads.dit_engine.engine_rows import EngineRows

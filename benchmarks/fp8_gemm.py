@@ -21,8 +21,8 @@ import torch
 
 import runner
 from benchmarks.fp8_shapes import random_shapes
+from benchmarks.targets import print_table, print_target, run_sections
 from benchmarks.timers import per_layer_us
-from benchmarks.verdicts import print_table, print_target, run_sections
 from runner.kernels import fp8_gemm, quantize_fp8
 from runner.kernels.fp8 import tuning
 from runner.kernels.fp8.recipe import Recipe, Scaling

@@ -14,7 +14,7 @@ import pandas as pd
 import torch
 
 import runner
-from benchmarks.verdicts import print_table, print_target
+from benchmarks.targets import print_table, print_target
 from workloads.nvfp4_pack.workload import THREADS
 
 LARGE = ["16384x8192", "32768x12288"]

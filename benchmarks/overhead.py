@@ -14,7 +14,7 @@ from functools import partial
 from pathlib import Path
 from statistics import median
 
-from benchmarks.verdicts import print_target, run_sections
+from benchmarks.targets import print_target, run_sections
 
 
 def seconds_of(*arguments: str) -> float:
@@ -43,7 +43,7 @@ def jobs(out: str) -> bool:
                 "the command takes at most 2× as long as starting torch on the GPU",
                 f"{ours_s:.1f} s against {bare_s:.1f} s, {ours_s / bare_s:.2f}×",
             ),
-            print_target(job_s <= 1, "a further job adds at most 1 s", f"{job_s:.2f} s"),
+            print_target(job_s <= 0.7, "a further job adds at most 0.7 s", f"{job_s:.2f} s"),
         ]
     )
 
@@ -62,8 +62,9 @@ def tuning(out: str) -> bool:
 
 def recording(out: str) -> bool:
     """All that a job does to know its code, as the first of a run, which also asks git."""
-    from runner.execute.imported import WATCH
-    from runner.execute.provenance import Provenance
+    from runner.config.schema import Config
+    from runner.execute.provenance.imported import WATCH
+    from runner.execute.provenance.record import Provenance
     from runner.observer import Observer
 
     start = time.perf_counter()
@@ -72,7 +73,7 @@ def recording(out: str) -> bool:
     importlib.import_module("examples.tuning.matmul")
     start, provenance = time.perf_counter(), Provenance(Observer())
     for _ in range(6):  # The survey, and five cases.
-        provenance.record(Path(out), WATCH.look(), {})
+        provenance.record(Path(out), WATCH.look(), Config())
     job_s = time.perf_counter() - start
     found = f"{job_s:.3f} s, and {once_s:.2f} s once per run"
     return print_target(job_s < 0.2, "recording and the snapshot add under 0.2 s to a job", found)

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 import runner
-from benchmarks.verdicts import print_table, print_target
+from benchmarks.targets import print_table, print_target
 
 _TYPES = {
     "fp64": torch.float64,

@@ -13,7 +13,7 @@ from random import Random
 
 from playwright.sync_api import Browser, sync_playwright
 
-from benchmarks.verdicts import print_table, print_target
+from benchmarks.targets import print_table, print_target
 from runner.report.page.html import render_report
 from runner.store.read import ignore, read_environment, read_job
 from runner.store.records import Plan

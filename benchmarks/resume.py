@@ -10,7 +10,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from benchmarks.verdicts import print_target
+from benchmarks.targets import print_target
 from runner.store.read import find_jobs, read_job
 
 KILLS = 50

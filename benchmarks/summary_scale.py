@@ -10,7 +10,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks.verdicts import print_table, print_target
+from benchmarks.targets import print_table, print_target
 
 JOB = next((Path(__file__).parents[1] / "tests/fixtures/format-1").glob("*fp8_gemm*/0"))
 

@@ -22,8 +22,8 @@ from torch.utils import benchmark
 from triton.testing import do_bench, do_bench_cudagraph
 
 import runner
-from benchmarks.verdicts import print_table, print_target, run_sections
-from runner.measurement.spin import RULER, spin
+from benchmarks.targets import print_table, print_target, run_sections
+from runner.measurement.device.spin import KNOWN_LENGTH, spin
 
 GPU = torch.device("cuda", 0)
 SIZES = (512, 1024, 2048, 4096, 8192)
@@ -86,7 +86,7 @@ def independent_cupti_us(kernel: Kernel, cold: bool) -> tuple[float, float]:
 
 def check_ruler() -> bool:
     lengths = (0, 2, 10, 100, 1000)
-    kernels = [partial(spin, RULER, length * 1e-6, GPU) for length in lengths]
+    kernels = [partial(spin, KNOWN_LENGTH, length * 1e-6, GPU) for length in lengths]
     readings = {name: [method(kernel) for kernel in kernels] for name, method in METHODS.items()}
     print_table(
         ["spin, µs", *METHODS],

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 import shlex
 import warnings
@@ -16,7 +15,8 @@ from runner.workload import BadInput
 if TYPE_CHECKING:
     import pandas as pd
 
-    from runner.measurement.measure import Measurement
+    from runner.measurement.timing.measurement import Measurement
+    from runner.report.result import Result
 
 
 def run(overrides: Sequence[str] | str = ()) -> pd.DataFrame:
@@ -26,16 +26,18 @@ def run(overrides: Sequence[str] | str = ()) -> pd.DataFrame:
     """
     from runner.config.overrides import NeedsMultirun
     from runner.runs.engine import start
+    from runner.runs.parser import COMMANDS, Parser
     from runner.runs.request import Request
-    from runner.runs.words import COMMANDS, Parser
     from runner.terminal import Terminal
 
     words = shlex.split(overrides) if isinstance(overrides, str) else list(map(str, overrides))
     parser = Parser()
     parser.add_request()
     known, others = parser.parse_known_intermixed_args(words)
-    for word in [*others, *(word for word in words[:1] if word in COMMANDS)]:
-        raise BadInput(f"runner.run takes overrides, not '{word}'. Use the command line for that.")
+    if strangers := [*others, *(word for word in words[:1] if word in COMMANDS)]:
+        raise BadInput(
+            f"runner.run takes overrides, not '{strangers[0]}'. Use the command line for that."
+        )
     try:
         directory = start(request := Request.of(known), Terminal())
     except NeedsMultirun:
@@ -46,7 +48,7 @@ def run(overrides: Sequence[str] | str = ()) -> pd.DataFrame:
 def bench(
     implementations: Mapping[str, Callable[..., Any]],
     *,
-    inputs: Callable[[], Any],
+    inputs: Callable[..., Any],
     reference: Callable[..., Any] | None = None,
     **keys: Any,
 ) -> pd.DataFrame:
@@ -54,6 +56,10 @@ def bench(
 
     The first is the baseline. `inputs()` returns a new tuple each time. `keys` are other fields of
     `Case`, or the job's `timer`, `cache`, `iterations`, `mode`, `seed`, `label` and `out`.
+
+    With `sizes=[...]`, `inputs` gets each size's lengths, and so do `flops` and `bytes` if they are
+    functions. `params={"NAME": {"KEY": [...]}}` gives NAME a row for each combination.
+    What it returns prints as the run's table.
     """
     from runner.runs import bench
     from runner.terminal import Terminal
@@ -74,55 +80,47 @@ def compare(
     `attrs["unmatched"]` names the other rows, and `attrs["warnings"]` what differs in method.
     """
     from runner.report.compare import compare
+    from runner.report.frames import frame_of_pairs, results_in
 
     if not threshold > 0:
         raise BadInput(f"threshold is {threshold}. Give a percentage above 0, such as 5.")
     before, after = (
-        load(s) if isinstance(s, str | os.PathLike) else _restored(s) for s in (old, new)
+        _load([side]) if isinstance(side, str | os.PathLike) else results_in(side)
+        for side in (old, new)
     )
     found = compare(before, after, threshold / 100)
-    found.pairs.attrs = {"unmatched": found.unmatched, "warnings": found.warnings}
-    return found.pairs
-
-
-def _restored(frame: pd.DataFrame) -> pd.DataFrame:
-    """A trip through CSV turns blank text into NaN and a size into a number, and drops `attrs`."""
-    from runner.report.compare import IDENTITY
-    from runner.report.units import is_blank
-
-    def text(value: Any) -> str:
-        is_whole = isinstance(value, float) and value.is_integer()
-        return "" if is_blank(value) else str(int(value) if is_whole else value)
-
-    texts = [*IDENTITY, "run", "swept", "status", "flags", "device", "device_name"]
-    texts += ["timer", "cache", "cold_method", "regime", "mode"]
-    needed = (*texts, "median_s", "min_s", "ci_low_s", "ci_high_s", "launches", "emulated")
-    if missing := [name for name in needed if name not in frame.columns]:
-        raise BadInput(
-            f"The frame lacks the columns {', '.join(missing)}. "
-            "Keep every column of runner.load(RUN), or give the run's directory."
-        )
-    frame = frame.assign(**{name: [text(value) for value in frame[name]] for name in texts})
-    swept = dict.fromkeys(key for cell in frame["swept"] for key in json.loads(cell or "{}"))
-    frame.attrs = {"swept": list(swept), **frame.attrs}
-    return frame
+    pairs = frame_of_pairs(found)
+    pairs.attrs = {"unmatched": found.unmatched, "warnings": found.warnings}
+    return pairs
 
 
 def _rows_of(directory: Path) -> pd.DataFrame:
-    frame = load(directory)
+    from runner.report.extra_sheets import totals_sheets
+    from runner.report.frames import ShownAsTable, frame_of
+    from runner.report.tables import result_sheets
+
+    results = _load([directory])
+    frame = ShownAsTable(frame_of(results))
+    frame.sheets = [*result_sheets(results), *totals_sheets(results)]
     frame.attrs["path"] = str(directory)
     return frame
 
 
-def load(*paths: str | os.PathLike[str]) -> pd.DataFrame:
-    """The rows of every run at or below `paths`. What is damaged is named in a warning."""
-    from runner.report.frame import load_frame
+def _load(paths: Sequence[str | os.PathLike[str]]) -> list[Result]:
+    from runner.report.results import load_results
 
     problems: list[str] = []
-    frame = load_frame(map(Path, paths or ["outputs"]), problems.append)
+    results = load_results(map(Path, paths), problems.append)
     for problem in problems:
-        warnings.warn(problem, stacklevel=2)
-    return frame
+        warnings.warn(problem, stacklevel=3)
+    return results
+
+
+def load(*paths: str | os.PathLike[str]) -> pd.DataFrame:
+    """The rows of every run at or below `paths`. What is damaged is named in a warning."""
+    from runner.report.frames import frame_of
+
+    return frame_of(_load(paths or ["outputs"]))
 
 
 def measure(
@@ -139,7 +137,7 @@ def measure(
     The device is that of the inputs' tensors, or else the current GPU if torch is using one.
     `seconds` replaces the policy's time budget.
     """
-    from runner.execute.inline import measure_inline
+    from runner.execute.worker.inline import measure_inline
     from runner.terminal import say
 
     return measure_inline(fn, inputs, timer, cache, iterations, seconds, device, say)

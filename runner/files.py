@@ -2,13 +2,20 @@
 
 from __future__ import annotations
 
+import fcntl
 import os
+import shutil
 import stat
 import tempfile
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+#: The folder that holds the packages `runner` and `workloads`.
+HOME = Path(__file__).parents[1]
+
+_IN_USE = ".in-use"
 
 
 def has_home() -> bool:
@@ -35,6 +42,11 @@ def cache_dir(name: str) -> Path:
     return folder
 
 
+def repository_of(path: Path) -> Path | None:
+    """The top of the git checkout that it is in."""
+    return next((folder for folder in path.parents if (folder / ".git").exists()), None)
+
+
 def write_atomically(path: str | os.PathLike[str], content: str | bytes) -> None:
     """Text is written as UTF-8."""
     with replacing(path) as draft:
@@ -55,3 +67,21 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def scratch_folder(parent: Path | None = None, prefix: str = "runner-scratch-") -> Iterator[Path]:
+    """A temporary folder. If this process is killed, the next one to make one removes it."""
+    parent = parent or Path(tempfile.gettempdir())
+    for marker in parent.glob(f"{prefix}*/{_IN_USE}"):
+        with suppress(OSError), marker.open("rb") as file:  # Locked, or someone else's.
+            if not marker.parent.is_symlink() and marker.parent.stat().st_uid == os.getuid():
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                shutil.rmtree(marker.parent, ignore_errors=True)
+    with tempfile.TemporaryDirectory(prefix=prefix, dir=parent, ignore_cleanup_errors=True) as name:
+        draft = Path(name, "draft")
+        with draft.open("wb") as file:
+            with suppress(OSError):  # Some cluster file systems have no locks.
+                fcntl.flock(file, fcntl.LOCK_EX)
+                draft.rename(draft.with_name(_IN_USE))
+            yield Path(name)

@@ -11,6 +11,9 @@ class Observer:
     def say(self, text: str) -> None:
         """A note or a warning, in words for the user."""
 
+    def preparing(self, step: str, done: int, jobs: int) -> None:
+        """Progress of a step that every job goes through before the first is measured."""
+
     def measuring(self, rows: int) -> AbstractContextManager[object]:
         """Surrounds the measuring of this many rows."""
         return nullcontext()
@@ -20,6 +23,9 @@ class Observer:
 
     def started(self, case: str) -> None:
         pass
+
+    def advanced(self, rows: float) -> None:
+        """This many rows' worth of the case in hand is done."""
 
     def finished(self, rows: int) -> None:
         pass

@@ -1,6 +1,6 @@
 """Iteration policies: how long to warm up, and how many samples to take.
 
-A policy sees only numbers. Its fields are its keys under `iterations`.
+A policy sees only numbers. Its fields are its keys, which its file in conf/iterations/ describes.
 """
 
 from __future__ import annotations
@@ -16,6 +16,8 @@ from runner.statistics import drift, log_half_width, median_interval
 #: A change between the halves of a series that means it isn't steady.
 DRIFT = 0.02
 ENOUGH_SAMPLES = 20
+#: The `stop` of a series whose implementation has dropped out.
+FAILED = "failed"
 
 # A card's clock wanders over tens of milliseconds, which a shorter round can't see: its interval
 # would be tight, yet differ from run to run.
@@ -28,10 +30,6 @@ class Series:
     """One implementation's samples, and what taking them has cost."""
 
     samples: list[float] = field(default_factory=list)
-    #: Each sample less its launch jitter, where the timer sees the gaps.
-    dejittered: list[float] = field(default_factory=list)
-    #: On a CPU, each sample's own time, and those of the fixed work that followed it.
-    readings: list[tuple[float, ...]] = field(default_factory=list)
     #: What one sample is expected to cost, before any is taken.
     guess_s: float = 0.0
     #: The cost of the samples, with their evictions and rests.
@@ -48,15 +46,13 @@ def is_speeding_up(times: Sequence[float]) -> bool:
     return drift(times) < -DRIFT or max(times[-5:]) < (1 - DRIFT) * median(times)
 
 
-def _key(default: float, at_least: float, about: str) -> Any:
-    return field(default=default, metadata={"at_least": at_least, "about": about})
+def _key(default: float, at_least: float) -> Any:
+    return field(default=default, metadata={"at_least": at_least})
 
 
 @dataclass(frozen=True)
 class Policy:
     regime: ClassVar[str] = "burst"
-    #: Other keys of the job that choosing this policy sets.
-    defaults: ClassVar[dict[str, Any]] = {}
 
     def warm_up(self) -> tuple[int, float]:
         """A count of calls to make, and the seconds to go on for unless the times are steady."""
@@ -71,29 +67,26 @@ class Policy:
 class Fixed(Policy):
     """A set number of warm-up calls and samples"""
 
-    count: int = _key(100, 1, "Samples")
-    warmup: int = _key(10, 0, "Untimed calls before them")
+    count: int = _key(100, 1)
+    warmup: int = _key(10, 0)
 
     def warm_up(self) -> tuple[int, float]:
         return self.warmup, 0.0
 
     def rounds(self, every: Sequence[Series], resolution_s: float) -> Iterator[list[int]]:
         for taken in range(0, self.count, _LONGEST_ROUND):
-            yield [min(_LONGEST_ROUND, self.count - taken)] * len(every)
+            count = min(_LONGEST_ROUND, self.count - taken)
+            yield [0 if series.stop == FAILED else count for series in every]
         for series in every:
-            series.stop = "count"
-
-
-_SECONDS = "Time budget per implementation"
-_TOLERANCE = "Stop when the median's 95% interval is within this share of it"
+            series.stop = series.stop or "count"
 
 
 @dataclass(frozen=True)
 class Adaptive(Policy):
     """Warm up until steady, then sample until the median is known well"""
 
-    seconds: float = _key(1.0, 0.001, _SECONDS)
-    tolerance: float = _key(0.005, 0, _TOLERANCE)
+    seconds: float = _key(1.0, 0.001)
+    tolerance: float = _key(0.005, 0)
 
     def warm_up(self) -> tuple[int, float]:
         return 0, self.seconds / 4
@@ -115,8 +108,8 @@ class Adaptive(Policy):
 class Quick(Adaptive):
     """As adaptive, with a small budget and a loose target"""
 
-    seconds: float = _key(0.05, 0.001, _SECONDS)
-    tolerance: float = _key(0.03, 0, _TOLERANCE)
+    seconds: float = _key(0.05, 0.001)
+    tolerance: float = _key(0.03, 0)
 
 
 @dataclass(frozen=True)
@@ -124,9 +117,8 @@ class Sustained(Policy):
     """Calls back to back, long enough for the power cap to act"""
 
     regime = "sustained"
-    defaults: ClassVar = {"cache": "warm"}
 
-    seconds: float = _key(2.0, 0.001, "Time under load per implementation")
+    seconds: float = _key(2.0, 0.001)
 
     def warm_up(self) -> tuple[int, float]:
         return 0, self.seconds / 4
@@ -152,6 +144,8 @@ class _StoppingRule:
 
     def affordable(self) -> int:
         series, budget_s = self.series, self.policy.seconds
+        if series.stop == FAILED:
+            return 0
         count = max(int((budget_s - series.spent_s) / self.cost_s()), 0)
         if self.taken and series.overhead_s:
             # Preparing has a budget of its own, which never leaves a row with too few samples.
@@ -161,15 +155,15 @@ class _StoppingRule:
         return max(count, fewest - len(series.samples))
 
     def judge(self, new_samples: int) -> None:
-        if not new_samples:
-            return
         series = self.series
+        if not new_samples or series.stop == FAILED:
+            return
         self.taken += new_samples
         if is_speeding_up(series.samples) and self.affordable() >= ENOUGH_SAMPLES:
             # The warm-up was too short, so these samples were part of it.
             warm = len(series.samples) // 2
             series.warmup_s += warm * self.cost_s()
-            del series.samples[:warm], series.dejittered[:warm], series.readings[:warm]
+            del series.samples[:warm]
             series.stop, self.width = "", math.inf
             return
         low, high = median_interval(series.samples)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from statistics import fmean, median, pvariance, quantiles
+from statistics import median, pvariance, quantiles
 
 _Z_95 = 1.959964
 _ODD = 6
@@ -40,13 +40,6 @@ def percentiles(samples: Sequence[float]) -> list[float]:
         math.nan,
         *quantiles([*samples] * (2 if len(samples) < 2 else 1), n=100, method="inclusive"),
     ]
-
-
-def summarize(samples: Sequence[float]) -> dict[str, float]:
-    (low, high), at = median_interval(samples), percentiles(samples)
-    summary = {"median_s": median(samples), "mean_s": fmean(samples)}
-    summary |= {"min_s": min(samples), "max_s": max(samples), "ci_low_s": low, "ci_high_s": high}
-    return summary | {f"p{percent}_s": at[percent] for percent in (90, 95, 99)}
 
 
 def t_quantile(freedom: int, share: float) -> float:

@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+import os
 import sys
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from runner.observer import Observer
-from runner.report.sheet import WIDTH, Sheet, markdown, print_sheet
+from runner.report.sheet import Sheet, markdown, print_sheet
 from runner.report.units import printable
+
+#: How long a log goes without a line, while there is progress to tell of.
+_QUIET_S = 10.0
+_PREPARING_QUIET_S = 2.0
 
 
 def say(text: str) -> None:
@@ -20,7 +26,8 @@ def say(text: str) -> None:
 
 
 def show(sheets: Iterable[Sheet], form: str = "table") -> None:
-    console = Console(width=None if sys.stdout.isatty() else WIDTH)
+    has_width = sys.stdout.isatty() or os.environ.get("COLUMNS", "").isdecimal()
+    console = Console(width=None if has_width else 100)
     for index, sheet in enumerate(sheets):
         if index:
             print()
@@ -28,37 +35,72 @@ def show(sheets: Iterable[Sheet], form: str = "table") -> None:
             print(markdown(sheet), end="")
             continue
         with console.capture() as captured:
-            print_sheet(sheet, console)
+            print_sheet(sheet, console, console.width if has_width else None)
         print(*(line.rstrip() for line in captured.get().splitlines()), sep="\n")
 
 
 class Terminal(Observer):
-    """Shows progress as a bar on a terminal, and as a line per case anywhere else."""
+    """Shows progress as a bar on a terminal, and as lines anywhere else."""
 
     say = staticmethod(say)
 
+    def __init__(self) -> None:
+        self._said_at = time.monotonic()
+
+    def preparing(self, step: str, done: int, jobs: int) -> None:
+        if jobs > 1 and time.monotonic() - self._said_at > _PREPARING_QUIET_S:
+            self._line(f"{step}: {done:,} of {jobs:,}")
+
     @contextmanager
     def measuring(self, rows: int) -> Iterator[None]:
-        console = Console(stderr=True)
-        self.bar = Progress(
+        self._rows, self._done, self._in_hand, self._case = rows, 0, 0.0, "Starting"
+        self._case_began = time.monotonic()
+        self._row_s = 0.0
+        self._bar = Progress(
             TextColumn("{task.description}", markup=False),
-            *(BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()),
-            console=console,
+            *(BarColumn(), TimeElapsedColumn()),
+            console=Console(stderr=True),
             transient=True,
             refresh_per_second=2,  # Drawing takes a core from a CPU benchmark.
         )
-        self.bar.add_task("Starting", total=rows)
-        (self.task,) = self.bar.tasks
-        with self.bar if console.is_terminal else nullcontext():
+        self._task = self._bar.add_task(self._state(), total=rows)
+        with self._bar if self._bar.console.is_terminal else nullcontext():
             yield
 
     def expect(self, rows: int) -> None:
-        self.bar.update(self.task.id, total=(self.task.total or 0) + rows)
+        self._rows += rows
 
     def started(self, case: str) -> None:
-        self.bar.update(self.task.id, description=printable(case))
-        if not self.bar.console.is_terminal:
-            say(f"[{self.task.completed}/{self.task.total}] {case}")
+        self._case, self._in_hand, self._case_began = printable(case), 0.0, time.monotonic()
+        self._update(quiet_s=0)
+
+    def advanced(self, rows: float) -> None:
+        self._in_hand = rows
+        self._note_pace(rows)
+        self._update(_QUIET_S)
 
     def finished(self, rows: int) -> None:
-        self.bar.advance(self.task.id, rows)
+        self._done, self._in_hand = self._done + rows, 0.0
+        self._note_pace(rows)
+        self._bar.update(self._task, completed=self._done)
+
+    def _note_pace(self, rows: float) -> None:
+        """The latest case says most about the next, as sizes usually rise."""
+        if rows:
+            self._row_s = (time.monotonic() - self._case_began) / rows
+
+    def _state(self) -> str:
+        state = f"[{self._done}/{self._rows}] {self._case}"
+        if left_s := round(self._row_s * max(self._rows - self._done - self._in_hand, 0)):
+            state += f", about {left_s // 60}:{left_s % 60:02} left"
+        return state
+
+    def _update(self, quiet_s: float) -> None:
+        done = self._done + self._in_hand
+        self._bar.update(self._task, description=self._state(), completed=done, total=self._rows)
+        if not self._bar.console.is_terminal and time.monotonic() - self._said_at >= quiet_s:
+            self._line(self._state())
+
+    def _line(self, text: str) -> None:
+        self._said_at = time.monotonic()
+        say(text)

@@ -5,7 +5,7 @@ A workload says what runs. It never times, prints or writes results.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -55,7 +55,7 @@ class Problem:
     precision: str
     #: Tells apart problems of one shape, such as two captured tensors. The `case` column.
     name: str = ""
-    #: The implementations that apply, where not all do.
+    #: The implementations that apply, where not all do. In `case` and `bind`, those that run.
     impls: tuple[str, ...] | None = None
     #: `forward`, `backward` or `both`. The runner sets it from the job's `mode`.
     mode: str = field(default="forward", kw_only=True)
@@ -87,8 +87,8 @@ class Findings:
 class Case:
     """One set of inputs, how to judge an output, and the work done.
 
-    Each implementation gets its own copy of the tensors in the inputs, also of those inside
-    tuples, lists, dicts, dataclasses and tensor subclasses.
+    Each implementation gets its own copy of the inputs: of tensors and NumPy arrays, and of
+    containers and objects, such as a module or a cache, with all that they hold.
     """
 
     inputs: tuple[Any, ...] = ()
@@ -99,12 +99,18 @@ class Case:
     mutates: tuple[int | str, ...] = ()
     #: Inputs whose values never change, as weights. A call may keep what it derives from them.
     constant: tuple[int | str, ...] = ()
-    #: Computes the right output from the inputs, ideally in a higher precision.
+    #: Inputs that have no larger values and none of the other sign, as probabilities. True is all.
+    fixed_range: tuple[int | str, ...] | bool = ()
+    #: By what they test, functions from the inputs to a tuple of others that every row must get
+    #: right too. They are checked once against the reference, and never timed.
+    probes: Mapping[str, Callable[..., tuple[Any, ...]]] = field(default_factory=dict)
+    #: Computes the right output from the inputs, ideally in a higher precision. Without it or
+    #: `check`, the baseline's output counts as right.
     reference: Callable[..., Any] | None = None
     #: The largest ‖output − reference‖ / ‖reference‖ that counts as right: one for all outputs,
-    #: or one each by key or position. Integers are exact unless they have their own.
+    #: or one each by key or position. By default it follows from the types, and integers are exact.
     tolerance: float | Mapping[Any, float] = DEFAULT_TOLERANCE
-    #: The type that the output must have.
+    #: The type that the output must have. By default, the baseline's or the reference's.
     dtype: torch.dtype | None = None
     #: Judges an output in place of `reference`. It must copy any part that it keeps.
     check: Callable[[Any], Findings] | None = None
@@ -136,6 +142,9 @@ class Call:
     samples: int | None = None
     #: Called once, after the timing and the evidence.
     report: Callable[[], Findings] | None = None
+    #: The module that `run` calls. If the reference is a module too, this one's buffers and its
+    #: weights' gradients are checked against that one's.
+    module: torch.nn.Module | None = None
 
 
 class Implementation:
@@ -148,7 +157,8 @@ class Implementation:
         """Prepare for one set of inputs, untimed.
 
         It is called again for each new set, often before the earlier `Call`s have run. Keep what
-        is costly and depends only on the shape, such as a compiled kernel, on `self`.
+        is costly and depends only on the shape, such as a compiled kernel, on `self`. It may
+        compute with constant inputs, but only lay the others out anew.
         """
         raise NotImplementedError
 
@@ -166,6 +176,10 @@ class Workload:
     #: Whether all implementations fit in memory at once, so that samples can be interleaved.
     #: Otherwise each is loaded, run at every size and closed before the next.
     together: bool = True
+    #: The implementations that run only if `workload.only` or `workload.baseline` names them.
+    on_request: Collection[str] = ()
+    #: The implementation that the column `fast_p` refers to. By default, the baseline.
+    scored_against: str = ""
 
     # The runner sets these right after construction.
     device: torch.device

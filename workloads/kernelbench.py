@@ -14,11 +14,14 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import Module
 
 from runner import BadInput, Call, Case, Findings, Implementation, Problem, Sizes, Workload
+from runner.importing import import_file
 
-from .common.closeness import Rule, check_limit, compare, updated_by
-from .common.problem_files import attribute, existing_path, import_file, in_order
+from .common.closeness import Rule, compare, updated_by
+from .common.options import Limit, checks_options
+from .common.problem_files import attribute, existing_path, in_order
 
 WEIGHTS_SEED = 42
 TOLERANCES = {"fp32": 1e-4, "fp16": 1e-2, "bf16": 1e-2}
@@ -31,15 +34,19 @@ class _OpenProblem:
 
     name: str
     module: ModuleType
-    reference: Callable[..., Any] | None = None
+    reference: Module | None = None
     mutates: tuple[int, ...] = ()
-    models: dict[Implementation, Callable[..., Any]] = field(default_factory=dict)
+    models: dict[Implementation, Module] = field(default_factory=dict)
 
 
 class KernelBench(Workload):
-    def __init__(self, problem: str | None = None, tolerance: float | None = None) -> None:
+    scored_against = "model"
+
+    @checks_options
+    def __init__(
+        self, problem: str | None = None, tolerance: Limit | None = None, fixed_range: bool = False
+    ) -> None:
         path = existing_path("workload.problem", problem, "a problem's .py file, or a folder")
-        check_limit("workload.tolerance", tolerance)
         files = in_order(list(path.glob("[!_.]*.py")), path) if path.is_dir() else [path]
         if not files or files[0].suffix != ".py":
             raise BadInput(
@@ -47,7 +54,7 @@ class KernelBench(Workload):
                 "Name a problem, or one level's folder."
             )
         self.files = {file.stem: file for file in files}
-        self.tolerance = tolerance
+        self.tolerance, self.fixed_range = tolerance, fixed_range
         self.open: _OpenProblem | None = None
 
     def problems(self, sizes: Sizes) -> list[Problem]:
@@ -78,16 +85,26 @@ class KernelBench(Workload):
         if not self.open or self.open.name != problem.name:
             self.open = None
             gc.collect()  # Models with hooks refer to themselves.
-            self.open = _OpenProblem(problem.name, import_file(self.files[problem.name]))
+            file = self.files[problem.name]
+            self.open = _OpenProblem(problem.name, import_file(file, file.parent))
         # Drawing gigabytes on the host would take seconds for every set.
         with self.device:
             inputs = [self.placed(value) for value in attribute(self.open.module, "get_inputs")()]
-        if not self.open.reference:
+        if self.open.reference is None:
             reference = self.build(attribute(self.open.module, "Model"), self.open.module)
-            self.open.mutates, self.open.reference = updated_by(reference, inputs), reference
+            # With copies of the buffers, as the solutions' must start from the same values.
+            buffers = {name: buffer.clone() for name, buffer in reference.named_buffers()}
+            trial = partial(torch.func.functional_call, reference, buffers)
+            self.open.mutates = updated_by(lambda *given: trial(given), inputs)
+            self.open.reference = reference
+        torch.set_grad_enabled(problem.mode != "forward")
+        for index, value in enumerate(inputs if problem.mode != "forward" else ()):
+            if isinstance(value, Tensor) and index not in self.open.mutates:
+                value.requires_grad_(value.is_floating_point())
         return Case(
             inputs=tuple(inputs),
             mutates=self.open.mutates,
+            fixed_range=self.fixed_range,
             reference=self.open.reference,
             compare=self.judge,
         )
@@ -98,22 +115,16 @@ class KernelBench(Workload):
             return value
         return value.detach().to(self.device, self.dtype if value.is_floating_point() else None)
 
-    def build(self, model_class: Callable[..., Any], problem: ModuleType) -> Callable[..., Any]:
+    def build(self, model_class: Callable[..., Any], problem: ModuleType) -> Module:
         """On the host and in training mode, as the suite does."""
         with torch.no_grad():
             torch.manual_seed(WEIGHTS_SEED)
             arguments = [self.placed(value) for value in attribute(problem, "get_init_inputs")()]
             torch.manual_seed(WEIGHTS_SEED)
             model = model_class(*arguments)
-            if not isinstance(model, torch.nn.Module):
+            if not isinstance(model, Module):
                 raise BadInput(f"{type(model).__name__} must be a torch.nn.Module.")
-            model = model.to(device=self.device, dtype=self.dtype)
-
-        def forward(*inputs: Any) -> Any:
-            with torch.no_grad():
-                return model(*inputs)
-
-        return forward
+            return model.to(device=self.device, dtype=self.dtype)
 
     def judge(self, output: Any, expected: Any) -> Findings:
         limit = TOLERANCES[self.precision] if self.tolerance is None else self.tolerance
@@ -143,7 +154,7 @@ class _Model(Implementation):
         if self not in running.models:
             model_class = attribute(self.module(running), self.name)
             running.models[self] = self.workload.build(model_class, running.module)
-        return Call(partial(running.models[self], *case.inputs))
+        return Call(partial(running.models[self], *case.inputs), module=running.models[self])
 
     def module(self, running: _OpenProblem) -> ModuleType:
         if not self.place:
@@ -154,7 +165,7 @@ class _Model(Implementation):
         # The suite runs a solution among the problem's names, and some rely on them.
         names = vars(running.module).items()
         given = {key: value for key, value in names if key[:2] != "__" and key != self.name}
-        return import_file(file, given=given)
+        return import_file(file, file.parent, given)
 
 
 def _named(output: Any) -> dict[str, Any]:

@@ -7,16 +7,16 @@ from typing import Any
 
 import torch
 
-from runner import BadInput, Case, Implementation, Problem, Sizes, Workload
+from runner import Case, Implementation, Problem, Sizes, Workload
 
 from .common.byte_copy import copy_case
 from .common.matmul import PRECISIONS, matmul_case, torch_matmul
+from .common.options import Positive, checks_options
 
 
 class Peak(Workload):
-    def __init__(self, copy_bytes: int = 2**30) -> None:
-        if not isinstance(copy_bytes, int) or copy_bytes < 1:
-            raise BadInput(f"workload.copy_bytes must be a positive integer, not {copy_bytes}.")
+    @checks_options
+    def __init__(self, copy_bytes: Positive = 2**30) -> None:
         self.copy_bytes = copy_bytes
 
     def problems(self, sizes: Sizes) -> list[Problem]:

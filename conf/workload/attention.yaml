@@ -1,7 +1,7 @@
 # @package _global_
-# Scaled dot-product attention: our 8-bit kernel against cuDNN and other back ends
+# Scaled dot-product attention: torch's back ends, and with precision=fp8 our 8-bit kernel
 defaults:
-  - override /precision: fp8
+  - override /precision: bf16
   - override /sizes: attention_image
 
 workload:

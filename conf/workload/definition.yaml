@@ -18,3 +18,4 @@ workload:
   rtol: null # Relative tolerance, in place of the suite's
   matched_ratio: null # Share of values that must be close, in place of the suite's
   zero_outputs: false # Zero the outputs that a solution is handed, within its time
+  fixed_range: false # Whether the inputs never have larger values, or ones of the other sign

@@ -24,7 +24,6 @@ workload:
   kv_cache: true # reuse the prompt's keys and values, where the pipeline can
   images: null # timed images, or a list by size; null is 5, and 3 above 1024x1024
   baseline_images: null # the same for bf16_eager; null is 2, and 1 above 1024x1024
-  rows: null # a list from bf16_eager, bf16_accelerated and PRECISION_ with eager, accelerated or attention8
   compiler: null # inductor, or aot_eager, which only traces; null is inductor, and aot_eager on a CPU
   emulate_casts: false # make compiled code round to bf16 wherever eager code does
 

@@ -9,3 +9,4 @@ workload:
   _target_: workloads.gemm.Gemm
   axes: [M, N, K]
   precisions: [fp64, fp32, tf32, fp16, fp16_acc16, bf16, fp8, fp8_fast, int8]
+  layout: matmul # matmul is a[M,K] @ b[K,N]; linear is x[M,K] @ w[N,K]ᵀ, as nn.Linear has it

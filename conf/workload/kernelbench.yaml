@@ -14,3 +14,4 @@ workload:
   paths: [problem]
   problem: null # A file with Model, get_inputs and get_init_inputs, or a folder of them
   tolerance: null # allclose's atol and rtol; by default 1e-4 in fp32, else 1e-2
+  fixed_range: false # Whether the inputs never have larger values, or ones of the other sign

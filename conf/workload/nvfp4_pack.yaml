@@ -12,7 +12,6 @@ workload:
   columns: [copy_pct, code_diffs, scale_diffs, round_trip_error]
   paths: [activations]
   convention: comfy # Whose bytes to produce: comfy or torchao
-  threads: null # Our kernel's launch width: 64, 128, 256 or 512, or a list for a row each
   include_scale: false # Also time finding the tensor scale
   distribution: gaussian # Or outliers: 1% of the columns are 50 times larger
   activations: null # A .safetensors or .npy file to pack in place of `sizes`, a case per tensor

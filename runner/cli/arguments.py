@@ -6,7 +6,7 @@ import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
-from runner.runs.words import COMMANDS, Parser
+from runner.runs.parser import COMMANDS, Parser
 
 _HELP = """\
 A GPU benchmark runner driven by YAML.

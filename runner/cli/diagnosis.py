@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import argparse
-import tempfile
 from importlib import metadata
 from pathlib import Path
 from typing import Any, cast
 
 from packaging.requirements import Requirement
 
+from runner.config.schema import Config
 from runner.config.validate import check_device
-from runner.execute.fork_client import ForkClient
 from runner.execute.messages import Said, SelfcheckTask, TimersChecked
-from runner.execute.toolchain import what_is_missing
+from runner.execute.supervisor.fork_client import ForkClient
+from runner.execute.worker.toolchain import what_is_missing
+from runner.files import scratch_folder
 from runner.report import units
 from runner.report.sheet import Column, Sheet
 from runner.runs.engine import start
@@ -48,7 +49,7 @@ def selfcheck_command(arguments: argparse.Namespace) -> int:
 
 def doctor_command(arguments: argparse.Namespace) -> int:
     device = _device(arguments)
-    with tempfile.TemporaryDirectory() as out:
+    with scratch_folder() as out:
 
         def tried(*overrides: str) -> Path:
             return start(Request([*overrides, f"device={device}", f"out={out}"]), Terminal())
@@ -78,7 +79,16 @@ def doctor_command(arguments: argparse.Namespace) -> int:
         Column("works", ["yes" if fine else "no" for fine in works], numeric=False),
         Column("detail", list(details), numeric=False),
     ]
-    show([Sheet("What works here", [Column("part", list(names), numeric=False)], values)])
+    show(
+        [
+            Sheet(
+                "What works here",
+                [Column("part", list(names), numeric=False)],
+                values,
+                is_prose=True,
+            )
+        ]
+    )
     return int(bool(fault))
 
 
@@ -88,7 +98,7 @@ def _device(arguments: argparse.Namespace) -> str:
 
 def _check_timers(device: str) -> TimersChecked:
     with ForkClient() as client:
-        for reply in client.ask(SelfcheckTask(device), timeout_s=86400, env={}):
+        for reply in client.ask(SelfcheckTask(device), 86400, Config()):
             if isinstance(reply, TimersChecked):
                 return reply
             say(cast(Said, reply).text)
@@ -122,7 +132,7 @@ def _precision_findings(run: Path) -> list[tuple[str, bool, str]]:
         (
             f"precision {row.precision}",
             row.status == Status.OK,
-            row.reason or "emulated" * row.emulated,
+            row.reason or ("emulated" if row.emulated else ""),
         )
         for row in read_job(run, say).rows
         if row.flops or row.status != Status.OK

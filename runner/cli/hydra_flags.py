@@ -14,9 +14,9 @@ from hydra.errors import HydraException
 from omegaconf import OmegaConf
 
 from runner.config.catalog import Catalog
+from runner.config.config_files import saved_text
 from runner.config.errors import first_line, unknown
 from runner.config.hydra_internals import Hydra, get_args_parser
-from runner.config.shared import saved_text
 from runner.runs.request import Request, expand
 from runner.terminal import Terminal
 from runner.workload import BadInput

@@ -12,7 +12,6 @@ from runner.config.catalog import CONF
 from runner.config.schema import Config, workload_defaults
 from runner.config.settings import GROUPS
 from runner.config.yaml_reader import Section, read_text, read_yaml
-from runner.policies import POLICIES
 from runner.report.sheet import Column, Sheet
 from runner.terminal import show
 from runner.workload import BadInput
@@ -41,7 +40,7 @@ def list_command(arguments: argparse.Namespace) -> int:
         path.name for folder in folders[1:] for path in sorted(folder.glob("*")) if path.is_dir()
     )
     for group in dict.fromkeys([*GROUPS, *own]):
-        lines = _policy_lines() if group == "iterations" else []
+        lines = []
         for file in sorted(file for folder in folders for file in (folder / group).glob("*.y*ml")):
             lines += _option_lines(file, group)
         sheets.append(_sheet(group.capitalize(), lines))
@@ -52,15 +51,9 @@ def list_command(arguments: argparse.Namespace) -> int:
 
 def _sheet(title: str, lines: list[tuple[str, str]]) -> Sheet:
     keys = Column("write", [key for key, _ in lines], numeric=False)
-    return Sheet(title, [keys], [Column("for", [about for _, about in lines], numeric=False)])
-
-
-def _policy_lines() -> list[tuple[str, str]]:
-    lines = []
-    for name, policy in POLICIES.items():
-        lines.append((f"iterations={name}", policy.__doc__ or ""))
-        lines += [(f"  iterations.{key.name}", key.metadata["about"]) for key in fields(policy)]
-    return lines
+    return Sheet(
+        title, [keys], [Column("for", [about for _, about in lines], numeric=False)], is_prose=True
+    )
 
 
 def _option_lines(file: Path, group: str) -> list[tuple[str, str]]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import json
+from collections.abc import Sequence
 from pathlib import Path
 
 import pandas as pd
@@ -12,49 +13,77 @@ from runner.files import write_atomically
 from runner.report import export
 from runner.report.compare import DEFAULT_THRESHOLD, Comparison, compare, comparison_sheet
 from runner.report.extra_sheets import kernels_sheet, totals_sheets
-from runner.report.frame import load_frame, read_jobs, select
-from runner.report.history import history, history_sheet
-from runner.report.tables import pivot_frame, pivot_sheet, result_sheets
-from runner.report.totals import best
+from runner.report.frames import frame_of, frame_of_pairs
+from runner.report.history import history_sheet, tie_warnings, timelines
+from runner.report.result import Result
+from runner.report.results import load_results
+from runner.report.selection import leaders, require_column, select
+from runner.report.tables import pivot, pivot_sheet, result_sheets
+from runner.report.verdict import Verdict
 from runner.terminal import say, show
 from runner.workload import BadInput
 
 FOR_PEOPLE = ("table", "markdown")
 
 
+def load(*paths: Path) -> tuple[list[Result], bool]:
+    """The results, and whether nothing was unfinished, missing or damaged."""
+    problems: list[str] = []
+    results = load_results(paths, problems.append)
+    for problem in problems:
+        say(problem)
+    return results, not problems
+
+
 def summary_command(arguments: argparse.Namespace) -> int:
-    frame = select(load_frame(arguments.paths, say, arguments.kernels), arguments.where)
-    frame = best(frame) if arguments.best else frame
+    results = select(load_results(arguments.paths, say), arguments.where)
+    if arguments.best:
+        results = leaders(results)
     across, value = arguments.across or "impl", arguments.value or "median_s"
-    if frame.empty or not (arguments.pivot or arguments.across or arguments.value):
-        show_results(frame, arguments.format)
+    if not (results and (arguments.pivot or arguments.across or arguments.value)):
+        show_results(results, arguments)
     elif arguments.format in FOR_PEOPLE:
-        show([pivot_sheet(frame, across, value)], arguments.format)
+        show([pivot_sheet(results, across, value)], arguments.format)
     else:
-        _export(pivot_frame(frame, across, value), arguments.format)
-    return int(frame.empty)
+        require_column(results, value)
+        # Beside the others, and without its status, an unproven time would pass for a proven one.
+        cells = [
+            each.columns.get(value) if each.is_ranked or value == "status" else None
+            for each in results
+        ]
+        _export(pd.DataFrame(pivot(results, across, cells)[1]), arguments.format)
+    return 0 if results else 1
 
 
 def compare_command(arguments: argparse.Namespace) -> int:
-    old, new = (
-        select(load_frame([path], say), arguments.where) for path in (arguments.old, arguments.new)
+    (old, _), (new, is_whole) = load(arguments.old), load(arguments.new)
+    comparison = show_comparison(
+        select(old, arguments.where), select(new, arguments.where), arguments
     )
-    comparison = show_comparison(old, new, arguments)
     # A gate that compared nothing, or only part of the new run, must not pass.
-    compared = comparison.pairs["verdict"].ne("unmeasured").any()
-    if doubts := arguments.strict and comparison.doubts:
-        say(f"--strict fails on these rows: {doubts}.")
-    return int(comparison.regressed or bool(doubts) or not compared or not new.attrs["whole"])
+    has_compared = comparison.has(*set(Verdict) - {Verdict.UNMEASURED})
+    if arguments.strict and comparison.doubts:
+        say(f"--strict fails on these rows: {comparison.doubts}.")
+        return 1
+    return (
+        0 if is_whole and has_compared and not comparison.has(Verdict.SLOWER, Verdict.BROKEN) else 1
+    )
 
 
 def history_command(arguments: argparse.Namespace) -> int:
-    jobs = list(read_jobs(arguments.paths, say))
-    frame = select(history(jobs, arguments.threshold or DEFAULT_THRESHOLD, say), arguments.where)
+    results, threshold = (
+        load_results(arguments.paths, say),
+        arguments.threshold or DEFAULT_THRESHOLD,
+    )
+    steps = [step for timeline in timelines(results, threshold) for step in timeline]
+    for warning in tie_warnings(steps):
+        say(warning)
+    steps = select(steps, arguments.where)
     if arguments.format in FOR_PEOPLE:
-        show([history_sheet(frame)], arguments.format)
+        show([history_sheet(steps)], arguments.format)
     else:
-        _export(frame, arguments.format)
-    return int(frame.empty)
+        _export(pd.DataFrame([step.columns for step in steps]), arguments.format)
+    return 0 if steps else 1
 
 
 def report_command(arguments: argparse.Namespace) -> int:
@@ -77,33 +106,33 @@ def write_output(file: Path, text: str, suffixes: tuple[str, ...]) -> None:
     say(f"Wrote {file}")
 
 
-def show_results(frame: pd.DataFrame, form: str) -> None:
-    if frame.empty:
+def show_results(results: Sequence[Result], arguments: argparse.Namespace) -> None:
+    if not results:
         say("There are no rows to show.")
-    if form in FOR_PEOPLE:
-        kernels = [kernels_sheet(frame)] if "raw" in frame else []
-        show([*result_sheets(frame), *totals_sheets(frame), *kernels], form)
-    else:
-        _export(frame, form)
+    if arguments.format in FOR_PEOPLE:
+        kernels = [kernels_sheet(results)] if arguments.kernels else []
+        show([*result_sheets(results), *totals_sheets(results), *kernels], arguments.format)
+        return
+    frame = frame_of(results)
+    if arguments.kernels:
+        frame["kernel_times"] = [json.dumps(result.row.kernel_times_s) for result in results]
+    _export(frame, arguments.format)
 
 
 def show_comparison(
-    old: pd.DataFrame, new: pd.DataFrame, arguments: argparse.Namespace
-) -> Comparison:
+    old: Sequence[Result], new: Sequence[Result], arguments: argparse.Namespace
+) -> Comparison[Result]:
     comparison = compare(old, new, arguments.threshold or DEFAULT_THRESHOLD)
     sheet = comparison_sheet(comparison)
     if arguments.format in FOR_PEOPLE:
         show([sheet], arguments.format)
     else:
-        _export(comparison.pairs, arguments.format)
+        _export(frame_of_pairs(comparison), arguments.format)
         for line in (sheet.title, *sheet.notes):
             say(line)
     return comparison
 
 
 def _export(frame: pd.DataFrame, form: str) -> None:
-    if "raw" in frame:
-        times = [json.dumps(row.kernel_times_s) for row in frame["raw"]]
-        frame = frame.drop(columns=["raw", "folder"]).assign(kernel_times=times)
     separator = "\t" if form == "tsv" else ","
     print(export.as_json(frame) if form == "json" else export.delimited(frame, separator), end="")

@@ -10,11 +10,10 @@ from runner.cli.hydra_flags import answer_hydra_flags
 from runner.report.sheet import Column, Sheet
 from runner.runs import engine
 from runner.runs.request import Request
-from runner.store.records import Status
 from runner.terminal import Terminal, say, show
 
 if TYPE_CHECKING:
-    import pandas as pd
+    from runner.report.result import Result
 
 
 def run_command(arguments: argparse.Namespace) -> int:
@@ -28,30 +27,32 @@ def resume_command(arguments: argparse.Namespace) -> int:
 
 
 def reproduce_command(arguments: argparse.Namespace) -> int:
-    from runner.cli.read_commands import FOR_PEOPLE, load_frame, show_comparison
+    from runner.cli.read_commands import FOR_PEOPLE, load, show_comparison
 
     old, new, changes = engine.reproduce(Request.of(arguments), Terminal(), arguments.snapshot)
     if arguments.format in FOR_PEOPLE:
         title = f"{len(changes) or 'No'} differences in hardware, software and source"
         listed = [Column("difference", list(changes), numeric=False)] if changes else []
-        show([Sheet(title, listed, [])], arguments.format)
+        show([Sheet(title, listed, [], is_prose=True)], arguments.format)
         print()
     else:
         for change in changes:
             say(change)
-    rows = load_frame([new], say)
-    show_comparison(load_frame([old], say), rows, arguments)
-    return _conclude(new, rows)
+    results, is_whole = load(new)
+    show_comparison(load(old)[0], results, arguments)
+    return _conclude(new, results, is_whole)
 
 
 def _present(run: Path, arguments: argparse.Namespace) -> int:
-    from runner.cli.read_commands import load_frame, show_results
+    from runner.cli.read_commands import load, show_results
 
-    rows = load_frame([run], say, arguments.kernels)
-    show_results(rows, arguments.format)
-    return _conclude(run, rows)
+    results, is_whole = load(run)
+    show_results(results, arguments)
+    return _conclude(run, results, is_whole)
 
 
-def _conclude(run: Path, rows: pd.DataFrame) -> int:
+def _conclude(run: Path, results: list[Result], is_whole: bool) -> int:
     say(f"Saved in {run}")
-    return int(set(rows["status"]) - {Status.SKIPPED} != {Status.OK} or not rows.attrs["whole"])
+    statuses = {result.status for result in results}
+    has_failed = any(status.is_failure for status in statuses)
+    return 0 if is_whole and not has_failed and any(s.has_time for s in statuses) else 1

@@ -1,1 +1,1 @@
-"""Typed schema, sizes, overrides and shared files. Nothing here loads torch."""
+"""Typed schema, sizes, overrides and config files. Nothing here loads torch."""

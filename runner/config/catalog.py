@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import copy
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, cast
 
-import yaml
 from hydra import version
 from hydra.core.config_search_path import SearchPathQuery
 from hydra.core.config_store import ConfigStore
@@ -23,18 +22,16 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from runner.config.errors import first_line
+from runner.config.group_folder import GroupFolder
 from runner.config.hydra_internals import ConfigLoaderImpl, create_config_search_path
 from runner.config.schema import Config
 from runner.config.settings import GROUPS
-from runner.config.user_groups import OwnOptions, UserGroups
-from runner.policies import POLICIES
+from runner.config.yaml_reader import read_yaml
 from runner.workload import BadInput
 
 _PACKAGE = Path(__file__).parent.parent
 # A wheel holds conf/ inside the package; a checkout has it beside.
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
-#: Hydra needs this source to stay last in the search path.
-_SCHEMA = SearchPathQuery(provider="schema")
 _BUILT_IN = SearchPathQuery(provider="main")
 
 
@@ -42,17 +39,13 @@ def register_schema() -> None:
     version.setbase("1.3")
     setup_globals()
     ConfigStore.instance().store(name="schema", node=asdict(Config()))
-    for source in (UserGroups, OwnOptions):
-        Plugins.instance().register(source)
-    for name, policy in POLICIES.items():
-        option = {"iterations": {"policy": name, **asdict(policy())}, **policy.defaults}
-        ConfigStore.instance().store(name, option, group="iterations", package="_global_")
+    Plugins.instance().register(GroupFolder)
 
 
 @cache
 def builtin_targets() -> set[str]:
     files = (CONF / "workload").glob("*.yaml")
-    return {yaml.safe_load(file.read_bytes())["workload"]["_target_"] for file in files}
+    return {read_yaml(file)["workload"]["_target_"] for file in files}
 
 
 class Catalog:
@@ -60,7 +53,7 @@ class Catalog:
 
     def __init__(self, config_dir: Path | None = None, hydra_overrides: Sequence[str] = ()) -> None:
         register_schema()
-        self.search_path = create_config_search_path(str(CONF))
+        self.search_path = create_config_search_path(f"runner://{CONF}")
         if config_dir is not None:
             if not config_dir.is_dir():
                 raise BadInput(f"--config-dir {config_dir} is not a folder.")
@@ -76,9 +69,8 @@ class Catalog:
             self.loader = ConfigLoaderImpl(self.search_path)
 
     def _search_also(self, provider: str, path: str) -> None:
-        self.search_path.prepend(provider, path.replace("file://", "runner://"), _SCHEMA)
-        if path.startswith("file://"):
-            self.search_path.prepend(provider, path.replace("file://", "runner-own://"), _BUILT_IN)
+        """Before the built-in options, so that a user's own always wins."""
+        self.search_path.prepend(provider, path.replace("file://", "runner://"), _BUILT_IN)
 
     def options(self, group: str) -> list[str]:
         if group not in self._options:
@@ -98,24 +90,21 @@ class Catalog:
         return self.compose({"workload": None, "sizes": name})["sizes"]
 
     def load(self, overrides: Sequence[str]) -> DictConfig:
-        try:
+        with _as_bad_input():
             everything = [*self.hydra_overrides, *overrides]
             return self.loader.load_configuration("config", everything, RunMode.RUN)
-        except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
-            message = first_line(error)
-            if "submitit" in message:
-                message += ". Install the launcher with: pip install hydra-submitit-launcher"
-            raise BadInput(message) from None
 
     def load_choices(self, overrides: Sequence[str]) -> DictConfig:
         """Hydra wants a + before a group of the user's, unless another file has chosen from it."""
-        added = ["+" * self.has_group(text.partition("=")[0]) + text for text in overrides]
-        try:
-            return self.load(added)
-        except BadInput as error:
-            if not re.search("more than once|Multiple values", str(error)):
-                raise
-        return self.load(overrides)
+        is_own = {text: self.has_group(text.partition("=")[0]) for text in overrides}
+        applied = [text for text in overrides if not is_own[text]]
+        for text in filter(is_own.get, overrides):
+            with _as_bad_input():
+                everything = [*self.hydra_overrides, *applied]
+                chosen = self.loader.compute_defaults_list("config", everything, RunMode.RUN)
+            is_chosen = text.partition("=")[0] in chosen.overrides.known_choices
+            applied.append(text if is_chosen else f"+{text}")
+        return self.load(applied)
 
     def compose(self, choices: Mapping[str, str | None]) -> dict[str, Any]:
         """The config for these options, unresolved. A choice of None leaves its group out.
@@ -136,3 +125,14 @@ class Catalog:
             }
             self._composed[overrides] = tree
         return copy.deepcopy(self._composed[overrides])
+
+
+@contextmanager
+def _as_bad_input() -> Iterator[None]:
+    try:
+        yield
+    except (HydraException, OmegaConfBaseException) as error:
+        message = first_line(error)
+        if "submitit" in message:
+            message += ". Install the launcher with: pip install hydra-submitit-launcher"
+        raise BadInput(message) from None

@@ -6,13 +6,13 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from runner.config.catalog import CONF, Catalog
+from runner.config.catalog import Catalog, builtin_targets
 from runner.config.errors import BadKey
 from runner.config.paths import KeyPath, anchor_folders, anchor_paths
 from runner.config.schema import Config
 from runner.config.settings import Setting, apply
 from runner.config.size_sources import expand_sizes
-from runner.config.trust import check_options
+from runner.config.trust import check_options, guarded_options
 from runner.config.validate import check_device, choose, validate
 from runner.workload import BadInput
 
@@ -30,6 +30,10 @@ def replaced_groups(settings: list[Setting]) -> set[str]:
 class Layers:
     catalog: Catalog
     saved: bool
+    #: That of the config's file.
+    checkout: str = ""
+    #: What the user should know of how the sizes were read.
+    notes: dict[str, None] = field(default_factory=dict)
     #: Keys that a file sweeps, and so need no + on the command line.
     sweepable: set[str] = field(default_factory=set)
 
@@ -60,6 +64,12 @@ class Layers:
             raise _located(error, setter_of(tuple(error.key.split(".")))) from None
         check_options(config, setter_of)
         anchor_paths(config, folder_of)
+        code: list[tuple[str, ...]] = [("impls", str(name)) for name in config.workload["impls"]]
+        code += [(key,) for key in guarded_options(config)]
+        if config.workload["_target_"] not in builtin_targets():
+            code.append(("_target_",))
+        if any((setting := setter_of(("workload", *key))) and setting.where for key in code):
+            config.checkout = config.checkout or self.checkout
         return config
 
     def tree(self, settings: list[Setting]) -> dict[str, Any]:
@@ -102,7 +112,8 @@ class Layers:
                 apply(tree, setting)
                 shaper = setting if setting.path[0] == "sizes" and not is_param else shaper
             setting = shaper  # type: ignore[assignment]
-            expand_sizes(tree, self.catalog, shaper.folder if shaper else Path.cwd())
+            notes = expand_sizes(tree, self.catalog, shaper.folder if shaper else Path.cwd())
+            self.notes |= dict.fromkeys(notes)
         except BadKey as error:
             raise _located(error, setting) from None
         return tree
@@ -123,10 +134,7 @@ class Layers:
         # These two are plain values too, which must win over a file's and a workload's.
         if group not in ("precision", "device"):
             return []
-        is_builtin = (CONF / group / f"{option}.yaml").exists()
-        value = (
-            option if is_builtin else self.catalog.compose({"workload": None, group: option})[group]
-        )
+        value = self.catalog.compose({"workload": None, group: option})[group]
         return [replace(setting, value=value)]
 
 

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import json
 import re
+import shlex
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import accumulate, islice
 from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Override, OverrideType
+from hydra.core.override_parser.types import Override, OverrideType, Quote, QuotedString
 from hydra.errors import HydraException
 
 from runner.config.catalog import Catalog
@@ -17,7 +18,7 @@ from runner.config.errors import first_line
 from runner.config.hydra_internals import plain_value
 from runner.config.settings import GROUPS, Axis, Mode, Setting
 from runner.config.sizes import MAX_CASES, thousands_note, too_many_cases
-from runner.config.yaml_reader import is_text
+from runner.config.yaml_reader import MAX_DEPTH, is_text
 from runner.workload import BadInput
 
 _MODES: dict[OverrideType, Mode] = {
@@ -81,12 +82,23 @@ def parse_overrides(texts: list[str], multirun: bool, catalog: Catalog | None) -
     return parsed
 
 
-def hydra_axis(key: str, values: Any) -> Axis:
-    """One entry of `hydra.sweeper.params`."""
-    written = values if isinstance(values, str) else json.dumps(values, ensure_ascii=False)
-    parsed = parse_overrides([f"{key}={written}"], True, None)
+def axis_of(key: str, values: Any) -> Axis:
+    """One swept key of a config: a list, or text in the command line's grammar."""
+    if key in ("out", "parallel") or key.startswith("hydra") or values in ([], None):
+        raise BadInput(f"'{key}' can't be swept over {values}.")
+    if not isinstance(values, str):
+        listed = values if isinstance(values, list) else [values]
+        return Axis(key, [(value, [Setting(tuple(key.split(".")), value)]) for value in listed])
+    parsed = parse_overrides([f"{key}={values}"], True, None)
     single = (Axis(s.key, [(s.value, [s])], is_listed=False) for s in parsed.settings)
     return parsed.axes[0] if parsed.axes else next(single)
+
+
+def hydra_axis(key: str, values: Any) -> Axis:
+    """Under `hydra.sweeper.params`, a list is one value."""
+    return axis_of(
+        key, values if isinstance(values, str) else json.dumps(values, ensure_ascii=False)
+    )
 
 
 def _as_written(key: str, value: Any, written: str) -> Any:
@@ -96,6 +108,13 @@ def _as_written(key: str, value: Any, written: str) -> Any:
 
 def _parse(text: str, catalog: Catalog | None) -> tuple[str, Override]:
     """Hydra's grammar has no accents outside quotes, and no key that starts with a digit."""
+    depths = accumulate((char in "[{") - (char in "]}") for char in text)
+    if max(depths, default=0) > MAX_DEPTH:
+        key = text.partition("=")[0][:80]
+        raise BadInput(
+            f"{key} is nested past the limit of {MAX_DEPTH} levels. "
+            "Sizes need two at most, as in sizes=[512,[64,32,16]]."
+        )
     parser = OverridesParser.create(config_loader=catalog.loader if catalog else None)
     named = re.fullmatch(r"([+~]*)([\w./-]+)(=.*)?", text, re.DOTALL)
     is_unusual = named and re.search(r"(^|\.)\d|[^\0-\x7f]", named[2])
@@ -104,6 +123,16 @@ def _parse(text: str, catalog: Catalog | None) -> tuple[str, Override]:
         override = parser.parse_overrides([usual])[0]
     except HydraException as error:
         key, equals, value = usual.partition("=")
+        if (
+            equals
+            and re.fullmatch(r"[^\[\]{}()]*['\"][^\[\]{}()]*", value)
+            and value[0] not in "'\""
+        ):
+            quoted = QuotedString(value, Quote.double).with_quotes()
+            typed = shlex.quote(f"{text.partition('=')[0]}={quoted}")
+            raise BadInput(
+                f"Text that holds a quote needs quotes of its own. Type: {typed}"
+            ) from None
         if not equals or re.search(r"^\w+\(|['\"\\]", value):
             raise BadInput(f"Can't read '{text}' as KEY=VALUE: {first_line(error)}.") from None
         is_plain = not re.search(r"[\[\]{},]", value)

@@ -65,6 +65,8 @@ def apply(tree: dict[str, Any], setting: Setting) -> None:
     may_go = len(setting.path) > 2 or (setting.path[0] == "workload" and is_own_key)
     if setting.mode == "delete" and not may_go:
         raise BadKey(setting.key, f"{setting.key} can't be removed. Give it another value.")
+    if setting.path[0] == "secrets":
+        raise BadKey(setting.key, "secrets is not a key. Set a variable with +env.NAME=VALUE.")
     if setting.path[0] == "sizes" and _set_shapes(tree["sizes"], setting):
         return
     section = tree
@@ -88,7 +90,7 @@ def _set_shapes(sizes: dict[str, Any], setting: Setting) -> bool:
     """Returns whether the setting gives shapes, which also resets what belonged to the old ones."""
     shapes, (_, *below) = setting.value, setting.path
     if not below and isinstance(shapes, dict) and set(shapes) & set(SIZES_KEYS):
-        sizes |= {"cpu_shapes": None, "counts": []} if "shapes" in shapes else {}
+        sizes |= _no_shapes() if "shapes" in shapes else {}
         return False
     if below and below[0] not in SIZES_KEYS:  # One axis of a grid.
         old = sizes["shapes"]
@@ -96,10 +98,12 @@ def _set_shapes(sizes: dict[str, Any], setting: Setting) -> bool:
         shapes = (grid if isinstance(grid, dict) else {}) | {".".join(below): shapes}
     elif below not in ([], ["shapes"]):
         return False
-    sizes |= {"shapes": shapes, "cpu_shapes": None, "counts": []} | (
-        {} if below else {"params": {}}
-    )
+    sizes |= _no_shapes() | {"shapes": shapes} | ({} if below else {"params": {}})
     return True
+
+
+def _no_shapes() -> dict[str, Any]:
+    return {"cpu_shapes": None, "counts": [], "counts_by_tokens": {}}
 
 
 def _may_add(setting: Setting, depth: int, section: dict[str, Any]) -> bool:
@@ -117,7 +121,7 @@ def _unknown_key(setting: Setting, depth: int, section: dict[str, Any]) -> str:
     prefix = "".join(f"{name}." for name in setting.path[:depth])
     if depth > 1 and setting.mode == "set" and not section:
         return f"{setting.key} is a new key. Put + in front: +{setting.key}=..."
-    known = [prefix + str(name) for name in section]
+    known = [prefix + str(name) for name in section if prefix or name != "secrets"]
     return unknown("key", prefix + setting.path[depth], known)
 
 

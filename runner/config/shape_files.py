@@ -5,80 +5,141 @@ from __future__ import annotations
 import csv
 import io
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from itertools import pairwise
 from pathlib import Path
+from typing import NamedTuple
 
 from runner.config.yaml_reader import read_text
 from runner.workload import BadInput
 
 SUFFIXES = (".csv", ".tsv")
-_COUNT = "count"
+_COUNT, _TOKENS = "count", "tokens"
 _TOTAL = re.compile(r"(grand |sub[ -]?)?(totals?|sums?) ?:?", re.IGNORECASE)
+_FOR_TEXT = re.compile(r"(note|comment|remark|name|layer|label|description)s?")
 
 
-def read_shapes(path: Path, axes: Sequence[str]) -> list[tuple[list[int], int | None]]:
-    """Each row's shape and, if there is such a column, its count. Other columns are ignored."""
+class ShapeRow(NamedTuple):
+    shape: list[int]
+    times: int | None
+    #: The count of tokens whose total it belongs to.
+    tokens: int | None
+
+
+class Sheet(NamedTuple):
+    rows: list[ShapeRow]
+    notes: list[str]
+
+
+class _Line(NamedTuple):
+    number: int
+    cells: list[str]
+
+
+def read_shapes(path: Path, axes: Sequence[str]) -> Sheet:
     if not axes:
         raise BadInput(f"{path}: The workload names no axes to look for. Set workload.axes.")
     try:
         # Only the numbers matter, so a title in another encoding does no harm.
-        rows, columns = _below_header(path, read_text(path, errors="replace"), axes)
-        found, where = [], ""
-        for line, cells in rows:
-            texts = {name: "".join(cells[at : at + 1]).strip() for name, at in columns.items()}
-            if any(texts[axis] for axis in axes):  # Else it is empty, or a total.
-                where = f"{path}:{line}"
-                for label in filter(_TOTAL.fullmatch, map(str.strip, cells)):
-                    raise BadInput(
-                        f"{where}: The row '{label}' looks like a total. "
-                        "Remove it, or rename it if it is a shape."
-                    )
-                numbers = {name: _whole(texts[name], name, where) for name in texts}
-                found.append(([numbers[axis] for axis in axes], numbers.get(_COUNT)))
+        header, lines, separator = _from_header_on(path, read_text(path, errors="replace"), axes)
     except csv.Error as error:
         raise BadInput(f"{path}: Not a CSV file: {error}.") from None
+    columns = _columns(path, header, axes)
+    filled = [line for line in lines if any(_cell(line, columns[axis]) for axis in axes)]
+    for line in lines:
+        _check_cells(path, line, len(header.cells), separator, len(axes))
+    if separator == ",":
+        _check_separators(path, header, filled, max(columns.values()))
+    found = []
+    for line in filled:  # The others are empty, or totals.
+        where = f"{path}:{line.number}"
+        if labels := list(filter(_TOTAL.fullmatch, line.cells)):
+            raise BadInput(
+                f"{where}: The row '{labels[0]}' looks like a total. "
+                "Remove it, or rename it if it is a shape."
+            )
+        numbers = {name: _whole(_cell(line, at), name, where) for name, at in columns.items()}
+        tokens = None if _TOKENS in axes else numbers.get(_TOKENS)
+        found.append(ShapeRow([numbers[axis] for axis in axes], numbers.get(_COUNT), tokens))
     if _ends_in_sums(found):
         raise BadInput(
-            f"{where}: This row is the sum of those above, so it looks like a total. "
-            "Remove it, or move it up if it is a shape."
+            f"{path}:{filled[-1].number}: This row is the sum of those above, so it looks like a "
+            "total. Remove it, or move it up if it is a shape."
         )
-    if not (found := [row for row in found if row[1] != 0]):
+    if not (found := [row for row in found if row.times != 0]):
         raise BadInput(f"{path}: There are no shapes below the header.")
-    return found
+    unused = [name for at, name in enumerate(header.cells) if name and at not in columns.values()]
+    notes = [f"{path.name}: These columns are not used: {', '.join(unused)}."] if unused else []
+    return Sheet(found, notes)
 
 
-def _ends_in_sums(rows: Sequence[tuple[list[int], int | None]]) -> bool:
+def _cell(line: _Line, at: int) -> str:
+    return line.cells[at] if at < len(line.cells) else ""
+
+
+def _ends_in_sums(rows: Sequence[ShapeRow]) -> bool:
     """Cubes and single lengths, such as 1024, 2048 and 3072, add up by chance."""
     if len(rows) < 3 or len(set(rows[-1][0])) == 1:
         return False
-    columns = zip(*([*shape, count or 0] for shape, count in rows), strict=True)
+    columns = zip(*([*shape, count or 0] for shape, count, _ in rows), strict=True)
     return all(sum(above) == last for *above, last in columns)
 
 
-def _below_header(
-    path: Path, text: str, axes: Sequence[str]
-) -> tuple[Iterator[tuple[int, list[str]]], dict[str, int]]:
+def _from_header_on(path: Path, text: str, axes: Sequence[str]) -> tuple[_Line, list[_Line], str]:
+    """The header, the lines below it, and their separator."""
     for separator in ",;\t|":
         reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+        lines, number = [], 1
         for cells in reader:
-            names = [cell.strip().casefold() for cell in cells]
-            if all(axis.casefold() in names for axis in axes):
-                wanted = [*axes, *[_COUNT] * (_COUNT in names)]
-                for name in (name for name in wanted if names.count(name.casefold()) > 1):
-                    raise BadInput(f"{path}:{reader.line_num}: Two columns are named {name}.")
-                columns = {name: names.index(name.casefold()) for name in wanted}
-                return _rows(path, reader, len(cells)), columns
+            lines.append(_Line(number, [cell.strip() for cell in cells]))
+            number = reader.line_num + 1
+        for index, line in enumerate(lines):
+            if {axis.casefold() for axis in axes} <= {cell.casefold() for cell in line.cells}:
+                return line, lines[index + 1 :], separator
     raise BadInput(f"{path}: No row names the columns {', '.join(axes)}. Add that header.")
 
 
-def _rows(path: Path, reader: csv.Reader, width: int) -> Iterator[tuple[int, list[str]]]:  # type: ignore[name-defined]
-    for cells in reader:
-        if any(cell.strip() for cell in cells[width:]):
+def _columns(path: Path, header: _Line, axes: Sequence[str]) -> dict[str, int]:
+    names = [_COUNT if (name := cell.casefold()) == "counts" else name for cell in header.cells]
+    wanted = list(axes)
+    if _COUNT in names:
+        wanted.append(_COUNT)
+        if _TOKENS in names and _TOKENS not in map(str.casefold, axes):
+            wanted.append(_TOKENS)
+    if twice := [name for name in wanted if names.count(name.casefold()) > 1]:
+        raise BadInput(f"{path}:{header.number}: Two columns are named {twice[0]}.")
+    return {name: names.index(name.casefold()) for name in wanted}
+
+
+def _check_cells(path: Path, line: _Line, width: int, separator: str, axes: int) -> None:
+    # A quoted note may have several lines, but none that is a row.
+    for inner in (text for cell in line.cells for text in cell.split("\n")[1:]):
+        parts = [part.strip(' "') for part in inner.split(separator)]
+        if sum(map(str.isdecimal, parts)) >= axes:
             raise BadInput(
-                f"{path}:{reader.line_num}: This row has more cells than the header. "
-                "Write numbers without separators."
+                f"{path}:{line.number}: A quote opens here and takes in the rows below. Close it."
             )
-        yield reader.line_num, cells
+    if any(line.cells[width:]):
+        raise BadInput(
+            f"{path}:{line.number}: This row has more cells than the header. "
+            "Write numbers without separators."
+        )
+
+
+def _check_separators(path: Path, header: _Line, lines: Sequence[_Line], last_used: int) -> None:
+    """Refuse a number such as 4,096 whose second half has pushed the row into a spare column."""
+    spare = [_cell(line, last_used + 1) for line in lines]
+    is_for_text = bool(_FOR_TEXT.fullmatch(_cell(header, last_used + 1).casefold()))
+    is_for_text = is_for_text or 2 * sum(map(str.isdecimal, spare)) <= len(spare)
+    for line, extra in zip(lines, spare, strict=True):
+        for first, second in pairwise(line.cells[: last_used + 2]):
+            is_split = re.fullmatch(r"[1-9]\d{0,2},\d{3}", f"{first},{second}")
+            if is_split and (second[0] == "0" or (is_for_text and extra.isdecimal())):
+                raise BadInput(
+                    f"{path}:{line.number}: {first},{second} may be one number, which would shift "
+                    "this row's columns. Write numbers without separators, and no bare number as "
+                    "a note."
+                )
 
 
 def _whole(text: str, name: str, where: str) -> int:

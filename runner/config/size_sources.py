@@ -11,20 +11,28 @@ from typing import Any
 
 from runner.config.catalog import Catalog
 from runner.config.errors import BadKey, unknown
-from runner.config.shape_files import SUFFIXES, read_shapes
-from runner.config.sizes import MAX_CASES, SIZES_KEYS, is_preset_name, split_sizes, too_many_cases
+from runner.config.shape_files import SUFFIXES, ShapeRow, Sheet, read_shapes
+from runner.config.sizes import (
+    MAX_CASES,
+    SIZES_KEYS,
+    format_shape,
+    is_preset_name,
+    split_sizes,
+    too_many_cases,
+)
 
 
-def expand_sizes(tree: dict[str, Any], catalog: Catalog, folder: Path) -> None:
-    """Relative paths start at `folder`."""
+def expand_sizes(tree: dict[str, Any], catalog: Catalog, folder: Path) -> list[str]:
+    """Relative paths start at `folder`. Returns notes on how files were read."""
     sizes, axes = tree["sizes"], tree["workload"]["axes"]
     axes = list(map(str, axes)) if isinstance(axes, list) else []
     if not any(
         isinstance(e, dict) or is_shape_file(e) or is_preset_name(e)
         for e in _entries(sizes["shapes"])
     ):
-        return
+        return []
     presets: dict[str, dict[str, Any]] = {}
+    sheets: dict[Path, Sheet] = {}
 
     def shapes_of(
         section: dict[str, Any], key: str, within: tuple[str, ...] = ()
@@ -39,7 +47,9 @@ def expand_sizes(tree: dict[str, Any], catalog: Catalog, folder: Path) -> None:
             elif is_shape_file(entry):
                 # A preset's file is where it is when that preset is chosen alone.
                 start = Path.cwd() if within else folder
-                yield from read_shapes(start / os.path.expanduser(entry), axes)
+                path = start / os.path.expanduser(entry)
+                sheets[path] = read_shapes(path, axes)
+                yield from ((row.shape, row.times) for row in sheets[path].rows)
             elif is_preset_name(entry):
                 if (name := _preset_named(entry, catalog)) in within:
                     raise BadKey("sizes", f"The preset {name} lists itself. Remove that entry.")
@@ -60,6 +70,17 @@ def expand_sizes(tree: dict[str, Any], catalog: Catalog, folder: Path) -> None:
         sizes["cpu_shapes"] = [shape for shape, _ in listed("cpu_shapes")]
     sizes["shapes"] = [shape for shape, _ in found]
     sizes["counts"] = [count for _, count in found]
+    rows = [row for sheet in sheets.values() for row in sheet.rows]
+    sizes["counts_by_tokens"] = _counts_by_tokens(rows) if len(rows) == len(found) else {}
+    return [note for sheet in sheets.values() for note in sheet.notes]
+
+
+def _counts_by_tokens(rows: Sequence[ShapeRow]) -> dict[str, dict[str, int]]:
+    counts: dict[str, dict[str, int]] = {}
+    for shape, count, tokens in rows if all(row.tokens and row.times for row in rows) else ():
+        own, size = counts.setdefault(str(tokens), {}), format_shape(shape)
+        own[size] = own.get(size, 0) + (count or 0)
+    return counts
 
 
 def _entries(shapes: Any) -> list[Any]:

@@ -12,7 +12,7 @@ from runner.config.errors import BadKey
 Shape = tuple[int, ...]
 
 MAX_CASES = 100_000
-SIZES_KEYS = ("shapes", "cpu_shapes", "params", "counts")
+SIZES_KEYS = ("shapes", "cpu_shapes", "params", "counts", "counts_by_tokens")
 _RANGE = re.compile(r"range\(\s*(-?\d+)\s*(?:,\s*(-?\d+)\s*)?(?:,\s*(-?[1-9]\d*)\s*)?\)")
 _FORMS = "Write 512, [512,8192], 4096x1024x4096 or a preset's name."
 
@@ -81,6 +81,8 @@ def _parse_shape(size: Any, axes: Sequence[str]) -> Shape:
         size = re.split(r"[xX×]", size)
     if not isinstance(size, list | tuple):
         return (_parse_length(size),) * max(len(axes), 1)
+    if any(isinstance(length, list | tuple | dict) for length in size):
+        raise BadKey("sizes", f"A size holds numbers, and no further lists. {_FORMS}")
     shape = tuple(_parse_length(length) for length in size)
     if not shape or (axes and len(shape) != len(axes)):
         raise BadKey(

@@ -10,12 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from runner.config.catalog import Catalog
+from runner.config.config_files import ConfigFile
 from runner.config.layering import SHAPE_KEYS, Layers, replaced_groups
-from runner.config.overrides import Overrides, hydra_axis
+from runner.config.overrides import Overrides, axis_of, hydra_axis
 from runner.config.schema import Config
 from runner.config.settings import Axis, Setting, Step
-from runner.config.shared import SharedFile, sweep_values
 from runner.config.sizes import MAX_CASES, format_shape, split_sizes, thousands_note, too_many_cases
+from runner.secrets import hidden, map_texts, secrets_in
 
 _KEYS_THAT_SET_SIZES = (*SHAPE_KEYS, "workload", "experiment")
 
@@ -32,10 +33,14 @@ class Job:
 
 
 def build_jobs(
-    catalog: Catalog, shared: SharedFile, overrides: Overrides, multirun: bool = True
+    catalog: Catalog,
+    shared: ConfigFile,
+    overrides: Overrides,
+    multirun: bool = True,
+    checked: Callable[[int, int], None] = lambda done, total: None,
 ) -> list[Job]:
     """Without `multirun`, an experiment's `hydra.sweeper.params` needs `hydra.mode`."""
-    layers, named = Layers(catalog, shared.saved), overrides.keys
+    layers, named = Layers(catalog, shared.saved, shared.checkout), overrides.keys
     replaced = replaced_groups(
         [*shared.settings, *overrides.settings, *(s for a in overrides.axes for s in a.steps[0][1])]
     )
@@ -71,19 +76,33 @@ def build_jobs(
             _whole_shape_note(new) for new, old in zip(read, axes, strict=True) if new is not old
         ]
         plans.append((read, note))
-    _check_case_count([axes for axes, _ in plans], count_sizes)
-    return [
-        Job(
-            layers.config(settings_of(steps)),
-            {axis.key: value for axis, (value, _) in zip(axes, steps, strict=True)},
-            [*_notes([*settings_of(steps), *unswept], shared.saved), *overrides.notes, *note],
-        )
-        for axes, note in plans
-        for steps in itertools.product(*(axis.steps for axis in axes))
-    ]
+    _check_case_count([axes for axes, _ in plans], count_sizes, checked)
+    total = sum(math.prod(len(axis.steps) for axis in axes) for axes, _ in plans)
+    jobs = []
+    for axes, note in plans:
+        for steps in itertools.product(*(axis.steps for axis in axes)):
+            config = layers.config(settings_of(steps))
+            swept = {
+                axis.key: _shown(axis.key, step[0], config)
+                for axis, step in zip(axes, steps, strict=True)
+            }
+            notes = [
+                *_notes([*settings_of(steps), *unswept], shared.saved),
+                *overrides.notes,
+                *note,
+            ]
+            jobs.append(Job(config, swept, [*notes, *layers.notes]))
+            checked(len(jobs), total)
+    return jobs
 
 
-def asks_for_multirun(catalog: Catalog, shared: SharedFile, overrides: Overrides) -> bool:
+def _shown(key: str, value: Any, config: Config) -> Any:
+    if key.startswith("env.") and key.removeprefix("env.") in config.secrets:
+        return config.env[key.removeprefix("env.")]
+    return map_texts(lambda text: hidden(text, secrets_in(config.secrets)), value)
+
+
+def asks_for_multirun(catalog: Catalog, shared: ConfigFile, overrides: Overrides) -> bool:
     """Whether the chosen experiment has `hydra.mode: MULTIRUN`."""
     layers = Layers(catalog, shared.saved)
     picks = filter(layers.picks, [*shared.settings, *overrides.settings])
@@ -136,10 +155,7 @@ def _notes(settings: list[Setting], saved: bool) -> list[str]:
 
 def _experiment_axes(tree: dict[str, Any], multirun: bool) -> tuple[list[Axis], list[str]]:
     """With a note if the sweep is written for Hydra, and Hydra wouldn't run it either."""
-    axes = [
-        Axis(key, [(v, [Setting(tuple(key.split(".")), v)]) for v in sweep_values(key, values)])
-        for key, values in tree.get("sweep", {}).items()
-    ]
+    axes = list(itertools.starmap(axis_of, tree.get("sweep", {}).items()))
     hydra = tree.get("hydra", {"params": {}})
     if hydra["params"] and not (multirun or hydra["multirun"]):
         return axes, ["hydra.sweeper.params is not swept without -m or hydra.mode: MULTIRUN."]
@@ -147,10 +163,12 @@ def _experiment_axes(tree: dict[str, Any], multirun: bool) -> tuple[list[Axis], 
 
 
 def _check_case_count(
-    plans: list[list[Axis]], count_sizes: Callable[[Sequence[Step]], int]
+    plans: list[list[Axis]],
+    count_sizes: Callable[[Sequence[Step]], int],
+    checked: Callable[[int, int], None],
 ) -> None:
     """Refuse a huge sweep before time goes into composing every job of it."""
-    if sum(math.prod(len(axis.steps) for axis in axes) for axes in plans) > MAX_CASES:
+    if (jobs := sum(math.prod(len(axis.steps) for axis in axes) for axes in plans)) > MAX_CASES:
         raise too_many_cases("sweep")
     cases = 0
     for axes in plans:
@@ -159,5 +177,6 @@ def _check_case_count(
         copies = math.prod(len(axis.steps) for axis in others)
         for steps in itertools.product(*(axis.steps for axis in sizing)):
             cases += copies * count_sizes([*steps, *(axis.steps[0] for axis in others)])
+            checked(0, jobs)
             if cases > MAX_CASES:
                 raise too_many_cases("sweep")

@@ -10,12 +10,10 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from runner.config.catalog import CONF, builtin_targets
 from runner.config.schema import Config
 from runner.config.settings import Setting
-from runner.config.yaml_reader import MAX_BYTES
+from runner.config.yaml_reader import MAX_BYTES, read_yaml
 from runner.workload import BadInput, cache_dir
 
 _ADVICE = "Add --trust if you trust this file."
@@ -56,7 +54,8 @@ def _power_needed(path: tuple[str, ...], value: Any) -> str:
         return "load a plugin"
     if path == ("workload", "_target_") and value in builtin_targets():
         return ""
-    return "import code" if "_target_" in path or path[:2] == ("workload", "impls") else ""
+    names_code = "_target_" in path or path[:2] == ("workload", "impls") or path == ("checkout",)
+    return "import code" if names_code else ""
 
 
 def check_options(config: Config, setter_of: Callable[[tuple[str, ...]], Setting | None]) -> None:
@@ -73,7 +72,7 @@ def guarded_options(config: Config) -> dict[str, str]:
 
 @cache
 def _powers() -> dict[str, dict[str, str]]:
-    return yaml.safe_load((CONF / "trust.yaml").read_bytes())
+    return read_yaml(CONF / "trust.yaml")
 
 
 def needs_trust(config: Config, tree: dict[str, Any]) -> bool:

@@ -11,6 +11,7 @@ import msgspec
 from omegaconf import FloatNode, IntegerNode, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from runner.config.credentials import hide_credentials, require_variables
 from runner.config.errors import BadKey, first_line, unknown
 from runner.config.schema import (
     CACHE_MODES,
@@ -30,6 +31,7 @@ _CODE_REFERENCE = re.compile(r".+\.(py|cu|cpp):[\w.]+|[\w.]+:[\w.]+|.+\.json|.*/
 def validate(tree: dict[str, Any], groups: Collection[str] = ()) -> Config:
     """The user's own `groups` may be in the tree, for interpolations to refer to."""
     own = {name: tree[name] for name in groups if name in tree and name not in _KEYS}
+    require_variables(tree)
     try:
         known = {name: value for name, value in tree.items() if name not in own}
         merged = OmegaConf.merge(OmegaConf.structured(Config), known)
@@ -39,6 +41,7 @@ def validate(tree: dict[str, Any], groups: Collection[str] = ()) -> Config:
     except OmegaConfBaseException as error:
         key = str(error.full_key or "config")
         raise BadKey(key, f"{key}: {first_line(error)}") from None
+    hide_credentials(config, tree)
     _check_workload(config.workload)
     config.precision = choose("precision", config.precision, PRECISIONS)
     supported = config.workload["precisions"]
@@ -101,10 +104,10 @@ def _checked_iterations(given: dict[str, Any]) -> dict[str, Any]:
             kind = "whole number" if field.type == "int" else "number"
             raise BadKey(key, f"{key} must be a {kind}, not '{given[field.name]}'.") from None
         _check_range(key, checked[field.name], field.metadata["at_least"])
-    for stray in (key for key in given if key not in checked and given[key] is not None):
+    if stray := next((key for key in given if key not in checked and given[key] is not None), ""):
         key = f"iterations.{stray}"
-        for owner in (other for other in POLICIES if hasattr(POLICIES[other], stray)):
-            raise BadKey(key, f"{key} has no effect under {name}. Add iterations={owner}.")
+        if owners := [other for other in POLICIES if hasattr(POLICIES[other], stray)]:
+            raise BadKey(key, f"{key} has no effect under {name}. Add iterations={owners[0]}.")
         raise BadKey(key, unknown("key", key, (f"iterations.{known}" for known in POLICY_KEYS)))
     return checked
 
@@ -156,6 +159,10 @@ def _normalize_sizes(config: Config) -> None:
     sizes.shapes = [format_shape(shape) for shape in parse_shapes(entries, axes)]
     if not sizes.shapes and not sizes.params:
         raise BadKey("sizes", "There are no sizes. Write sizes=512, or name a preset.")
+    if any(size not in sizes.shapes for each in sizes.counts_by_tokens.values() for size in each):
+        raise BadKey(
+            "sizes.counts_by_tokens", "sizes.counts_by_tokens names a size that isn't run."
+        )
     if sizes.cpu_shapes is not None:
         # A preset's smaller shapes may meet those that are listed beside it.
         entries = split_sizes(sizes.cpu_shapes)

@@ -1,12 +1,11 @@
-"""Reads YAML as people save it, refuses what is ambiguous, and bounds what a file can cost.
-
-PyYAML parses and merges. Both of ruamel.yaml's parsers refuse files that released versions read:
-one a tab after a colon, and the other `{mine: kernels.py:gemm}`.
+"""The one dialect of YAML: reads files as people save them, refuses what is ambiguous, and bounds
+what a file can cost. PyYAML parses and merges.
 """
 
 from __future__ import annotations
 
 import json
+import math
 import re
 from pathlib import Path
 from typing import Any
@@ -22,7 +21,15 @@ MAX_VALUES = 120_000
 _CHARACTERS_PER_VALUE = 20
 
 _MERGE = yaml.ScalarNode("tag:yaml.org,2002:merge", "<<")
-_WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
+_WORDS: dict[str, Any] = {
+    **dict.fromkeys(("", "~", "null")),
+    **dict.fromkeys(("true", "yes", "on"), True),
+    **dict.fromkeys(("false", "no", "off"), False),
+    ".inf": math.inf,
+    "+.inf": math.inf,
+    "-.inf": -math.inf,
+    ".nan": math.nan,
+}
 #: What pasting brings along. The parser's own message, at that line or the next, doesn't name it.
 _UNSEEN_FAULTS = {
     r" *\t": "Indented with a tab. Use spaces.",
@@ -58,7 +65,7 @@ def read_text(path: Path, errors: str = "strict") -> str:
 
 
 def read_yaml(path: Path) -> Section:
-    document = _document(_Loader, path, "")
+    document = _document(path, "")
     if not isinstance(document, Section) or not document:
         raise BadInput(f"{path}:1: Expected keys and values, such as 'workload: fp8_gemm'.")
     return document
@@ -66,17 +73,17 @@ def read_yaml(path: Path) -> Section:
 
 def read_option(path: Path, package: str) -> Any:
     """A file of a config group, whose keys go below `package`. It may be empty."""
-    document = _document(_OptionLoader, path, package)
+    document = _document(path, package)
     if not isinstance(document, dict | list | None):
         raise BadInput(f"{path}:1: Expected keys and values, such as 'seed: 1'.")
     # OmegaConf takes no subclass of dict.
     return {} if document is None else json.loads(json.dumps(document))
 
 
-def _document(loader: type[_Loader], path: Path, key: str) -> Any:
+def _document(path: Path, key: str) -> Any:
     text = read_text(path)
     try:
-        return loader(path, text).document(key)
+        return _Loader(path, text).document(key)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         lines = dict(enumerate(text.split("\n"), start=1))
@@ -185,16 +192,8 @@ class _Loader(yaml.composer.Composer, yaml.CSafeLoader):  # type: ignore[misc]
             raise self.refuse(node, f"{text} is ambiguous: YAML may read it as octal. {advice}")
         if re.fullmatch(r"[-+]?\d{1,30}(_\d{1,30}){0,10}", text):
             return int(text)
+        if re.fullmatch(r"0x[\da-fA-F]{1,16}", text):
+            return int(text, 16)
         if re.fullmatch(r"[-+]?(\d{1,30}(\.\d*)?|\.\d+)([eE][-+]?\d+)?", text):
             return float(text)
         return text
-
-
-class _OptionLoader(_Loader):
-    """Hydra merges these files with no regard to types, so a `no` left as text would be true."""
-
-    def scalar(self, node: Any) -> Any:
-        words = r"yes|no|on|off|[-+]?\.(inf|nan)|0x[\da-f]{1,16}"
-        if not node.style and re.fullmatch(words, node.value, re.IGNORECASE):
-            return yaml.safe_load(node.value)
-        return super().scalar(node)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import mmap
 from typing import Any
 
 import msgspec
@@ -29,18 +28,22 @@ class MeasureTask(_Message):
     config: Config
     job: str
     cases: list[PlannedCase]
-    repeat: int
+    #: All are of one repeat.
     missing: list[RowKey]
+    #: The rows that have failed, which mustn't run again as the baseline of others.
+    failed: list[RowKey]
+    #: The timer that a row is to keep.
+    timers: list[tuple[RowKey, str]]
+    #: The indices of the cases whose reference or baseline dies on values that the runner makes up.
+    fragile: list[int]
     position_file: str
-    #: By case, the timer and cache to keep.
-    methods: dict[str, tuple[str, str]]
 
 
 class CallsTask(_Message):
-    """Run each of these rows once, by its case's index and its name."""
+    """Run each of these rows once. Each comes with its case's index."""
 
     config: Config
-    rows: list[tuple[int, str]]
+    rows: list[tuple[int, RowKey]]
 
 
 Task = SurveyTask | SelfcheckTask | MeasureTask | CallsTask
@@ -64,6 +67,8 @@ class Failed(_Message):
 
     status: Status
     reason: str
+    #: Whether something outside the run ended the worker.
+    killed: bool = False
 
 
 class Said(_Message):
@@ -74,6 +79,8 @@ class Surveyed(_Message):
     cases: list[PlannedCase]
     environment: dict[str, Any]
     imports: Imports
+    workload_file: str
+    scored_against: str
 
 
 class TimersChecked(_Message):
@@ -86,23 +93,29 @@ class CaseStarted(_Message):
     index: int
 
 
+class Advanced(_Message):
+    """Unlike any other reply, it doesn't renew the case's time."""
+
+    #: How much of the rows in hand is done, counted in rows.
+    rows: float
+
+
 class CaseFinished(_Message):
     rows: list[Row]
     imports: Imports
 
 
-Reply = Forked | Exited | Failed | Said | Surveyed | TimersChecked | CaseStarted | CaseFinished
-
-
-#: In a position, stands for every case, or for every implementation of a case.
-ALL = -1
-
-
-def shared_position(path: str) -> memoryview:
-    """The indices of the running case and implementation, which outlive a worker's crash."""
-    with open(path, "a+b") as file:
-        file.truncate(8)
-        return memoryview(mmap.mmap(file.fileno(), 8)).cast("i")
+Reply = (
+    Forked
+    | Exited
+    | Failed
+    | Said
+    | Surveyed
+    | TimersChecked
+    | CaseStarted
+    | Advanced
+    | CaseFinished
+)
 
 
 def encode(message: Order | Reply | Task) -> bytes:

@@ -3,6 +3,6 @@
 from runner.kernels.attention8.function import attention
 from runner.kernels.fp8.gemm import fp8_gemm
 from runner.kernels.fp8.quantize import quantize_fp8
-from runner.kernels.nvfp4.pack import nvfp4_pack
+from runner.kernels.nvfp4.pack import nvfp4_pack, nvfp4_unpack
 
-__all__ = ["attention", "fp8_gemm", "nvfp4_pack", "quantize_fp8"]
+__all__ = ["attention", "fp8_gemm", "nvfp4_pack", "nvfp4_unpack", "quantize_fp8"]

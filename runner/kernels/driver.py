@@ -6,6 +6,7 @@ cuda-bindings is imported at the first call, so this module loads on a machine w
 from __future__ import annotations
 
 import ctypes
+import os
 import threading
 from collections.abc import Mapping
 from functools import cache
@@ -96,7 +97,7 @@ def resident_clusters(function: Any, cluster: int, threads: int, shared_bytes: i
     config = bindings().CUlaunchConfig()
     config.gridDimX, config.gridDimY, config.gridDimZ = cluster, 1, 1
     config.blockDimX, config.blockDimY, config.blockDimZ = threads, 1, 1
-    config.sharedMemBytes = shared_bytes
+    config.config_filesMemBytes = shared_bytes
     return checked(bindings().cuOccupancyMaxActiveClusters(function, config))
 
 
@@ -199,7 +200,7 @@ class Launch:
         self.config = config = cuda.CUlaunchConfig()
         config.gridDimX, config.gridDimY, config.gridDimZ = blocks, 1, 1
         config.blockDimX, config.blockDimY, config.blockDimZ = threads, 1, 1
-        config.sharedMemBytes = shared_bytes
+        config.config_filesMemBytes = shared_bytes
         config.attrs, config.numAttrs = attributes, len(attributes)
         self._function, self._argument = function, argument
         self._pointers, self._stream = ctypes.addressof(argument.pointers), 0
@@ -209,3 +210,12 @@ class Launch:
         if stream != self._stream:
             self.config.hStream = self._stream = stream
         checked(bindings().cuLaunchKernelEx(self.config, self._function, self._pointers, 0))
+
+
+def architecture_flags() -> list[str]:
+    """nvcc's, for this card's own instructions too, such as wgmma, which torch's leave out."""
+    if os.environ.get("TORCH_CUDA_ARCH_LIST"):
+        return []
+    major, minor = torch.cuda.get_device_capability()
+    target = f"{major}{minor}a" if major >= 9 else f"{major}{minor}"
+    return [f"-gencode=arch=compute_{target},code=sm_{target}"]

@@ -2,52 +2,56 @@
 
 from __future__ import annotations
 
-import pandas as pd
+from collections.abc import Sequence
 
 from runner.report import units
-from runner.report.frame import identifying_columns
+from runner.report.result import Result, Total
+from runner.report.selection import identifying_columns
 from runner.report.sheet import Column, Sheet
 from runner.report.tables import key_columns
-from runner.report.totals import total_speedups
 
 SHARES = {"fast_0_pct": "right", "fast_1_pct": "and faster", "fast_2_pct": "and 2× as fast"}
 ABOUT_TOTALS = "A total is the sum of count × time, and needs every shape to be ok."
 _LONGEST_NAME = 160
 
 
-def totals_sheets(frame: pd.DataFrame) -> list[Sheet]:
-    if "ok_cases" not in frame or frame["ok_cases"].isna().all():
+def totals_sheets(results: Sequence[Result]) -> list[Sheet]:
+    owners: dict[Total, Result] = {total: result for result in results for total in result.totals}
+    if not owners:
         return []
-    keys = [name for name in identifying_columns(frame) if name not in ("size", "case", "params")]
-    frame = frame[frame["ok_cases"].notna()].drop_duplicates(["run", "job", "impl"])
-    rows = frame.to_dict("records")
-    values = [Column("ok", [f"{row['ok_cases']:.0f} of {row['cases']:.0f}" for row in rows])]
-    notes = []
-    if "count" in frame:
-        values.append(Column("total", [units.cell("total_s", row.get("total_s")) for row in rows]))
-        gains = [f"{gain:.2f}×" if gain else units.BLANK for gain in total_speedups(rows)]
+    names = [
+        name for name in identifying_columns(results) if name not in ("size", "case", "params")
+    ]
+    keys, notes = key_columns(list(owners.values()), names), []
+    if any(total.tokens for total in owners):
+        keys.insert(-1, Column("tokens", [total.tokens for total in owners]))
+    values = [Column("ok", [f"{len(total.ranked)} of {total.cases}" for total in owners])]
+    if any(total.counts for total in owners):
+        values.append(Column("total", [units.cell("_s", total.total_s) for total in owners]))
+        gains = [f"{total.speedup:.2f}×" if total.speedup else units.BLANK for total in owners]
         values.append(Column("speed-up", gains))
         notes.append(ABOUT_TOTALS)
-    for name, heading in SHARES.items():
-        if name in frame:
-            values.append(Column(heading, [units.cell(name, row[name]) for row in rows]))
-    return [Sheet("Over all cases", key_columns(frame, keys), values, notes)]
+    if any(total.shares for total in owners):
+        values += [
+            Column(heading, [units.cell(name, total.shares.get(name)) for total in owners])
+            for name, heading in SHARES.items()
+        ]
+    return [Sheet("Over all cases", keys, values, notes)]
 
 
-def kernels_sheet(frame: pd.DataFrame) -> Sheet:
-    """The frame must have its `raw` rows."""
-    keys, lines = identifying_columns(frame), []
-    for row in frame.to_dict("records"):
-        times = row["raw"].kernel_times_s
-        for name in sorted(times, key=times.get, reverse=True):
+def kernels_sheet(results: Sequence[Result]) -> Sheet:
+    keys, lines = identifying_columns(results), []
+    for result in results:
+        times = result.row.kernel_times_s
+        for name in sorted(times, key=times.__getitem__, reverse=True):
             share = times[name] / (sum(times.values()) or 1)
-            calls = str(row["raw"].kernels.get(name, ""))
+            calls = str(result.row.kernels.get(name, ""))
             cells = [calls, units.seconds(times[name]), f"{share:.0%}", name[:_LONGEST_NAME]]
-            lines.append((units.row_name(row, keys), *cells))
+            lines.append((units.row_name(result.columns, keys), *cells))
     headings = ("row", "launches", "time", "share", "kernel")
     first, *values = (
         Column(heading, [line[index] for line in lines], numeric=0 < index < 4)
         for index, heading in enumerate(headings)
     )
     notes = [] if lines else ["No row recorded the times of its kernels."]
-    return Sheet("The time of each kernel in one call", [first], values, notes, may_split=False)
+    return Sheet("The time of each kernel in one call", [first], values, notes, is_prose=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -15,22 +16,26 @@ from rich.text import Text
 
 from runner.report.units import printable
 
-WIDTH = 100
+#: For prose, where no terminal says how wide a line may be.
+_PROSE_WIDTH = 100
 _GAP = 2
 _STYLES = {
     **dict.fromkeys(("wrong", "error", "oom", "timeout", "crashed", "slower", "broken"), "red"),
     "skipped": "dim",
     "unclear": "yellow",
+    "unproven": "yellow",
     "faster": "green",
     "fixed": "green",
 }
 
 
-@dataclass
+@dataclass(eq=False)
 class Column:
     heading: str
     cells: list[str]
     numeric: bool = True
+    #: Where room is short, the column with the highest number goes first. One with 0 stays.
+    spare: int = 0
 
     @cached_property
     def width(self) -> int:
@@ -44,27 +49,50 @@ class Sheet:
     keys: list[Column]
     values: list[Column]
     notes: list[str] = field(default_factory=list)
-    #: False where the keys repeat, so that a wide table must wrap its cells instead.
-    may_split: bool = True
+    #: Whether its cells are sentences or long names, which wrap.
+    is_prose: bool = False
 
 
-def print_sheet(sheet: Sheet, console: Console) -> None:
-    """Everything goes through Text, so that no label is read as markup."""
-    width = min(console.width, WIDTH) if console.is_terminal else WIDTH
-    console.print(Text(printable(sheet.title), style="bold"), soft_wrap=False, width=width)
-    for values in _fitting_parts(sheet, width) if sheet.may_split else [sheet.values]:
-        columns = [*sheet.keys, *values]
-        if not columns:
+def print_sheet(sheet: Sheet, console: Console, width: int | None) -> None:
+    """Without a width, a table is as wide as it needs to be. No label is read as markup."""
+    prose_width = width or _PROSE_WIDTH
+    room = prose_width if sheet.is_prose else width or _span([*sheet.keys, *sheet.values])
+    values, notes = _fitting_columns(sheet, room), list(sheet.notes)
+    if left_out := [column.heading for column in sheet.values if column not in values]:
+        notes.append(f"No room for: {', '.join(left_out)}. Widen the window, or use --format csv.")
+    console.print(Text(printable(sheet.title), style="bold"), width=prose_width)
+    for part in [values] if sheet.is_prose else _fitting_parts(sheet.keys, values, room):
+        if not (columns := [*sheet.keys, *part]):
             continue
         console.print()
-        if sum(column.width for column in columns) - _GAP <= width:
+        if _span(columns) <= room:
             console.print(_aligned(columns), soft_wrap=True)
         else:
-            console.print(_wrapped(sheet.keys, values, width), width=width)
-    if sheet.notes:
+            console.print(_wrapped(sheet.keys, part, room), width=room)
+    if notes:
         console.print()
-    for note in sheet.notes:
-        console.print(Text(printable(note), style="dim"), width=width)
+    for note in notes:
+        console.print(Text(printable(note), style="dim"), width=prose_width)
+
+
+def plain_text(sheet: Sheet) -> str:
+    console = Console(file=(text := io.StringIO()), width=_PROSE_WIDTH, force_jupyter=False)
+    print_sheet(sheet, console, None)
+    return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
+
+
+def _span(columns: list[Column]) -> int:
+    return sum(column.width for column in columns) - _GAP
+
+
+def _fitting_columns(sheet: Sheet, room: int) -> list[Column]:
+    """All of them if dropping doesn't help, as the table is then split anyway."""
+    values = list(sheet.values)
+    while _span([*sheet.keys, *values]) > room:
+        if not any(column.spare for column in values):
+            return sheet.values
+        values.remove(max(values, key=lambda column: column.spare))
+    return values
 
 
 def _aligned(columns: list[Column]) -> Text:
@@ -76,9 +104,8 @@ def _aligned(columns: list[Column]) -> Text:
         for column, width, cell in zip(columns, widths, map(printable, cells), strict=True):
             padding = " " * (width - cell_len(cell))
             padded = padding + cell if column.numeric else cell + padding
-            text.append(
-                padded + " " * _GAP * (column is not columns[-1]), style or _STYLES.get(cell)
-            )
+            gap = "" if column is columns[-1] else " " * _GAP
+            text.append(padded + gap, style or _STYLES.get(cell))
 
     add_line((column.heading for column in columns), "bold")
     text.append("\n" + "─" * (sum(widths) + _GAP * (len(widths) - 1)))
@@ -103,10 +130,10 @@ def _wrapped(keys: list[Column], values: list[Column], width: int) -> Table:
     return table
 
 
-def _fitting_parts(sheet: Sheet, width: int) -> list[list[Column]]:
-    room = max(width + _GAP - sum(column.width for column in sheet.keys), width // 2)
+def _fitting_parts(keys: list[Column], values: list[Column], width: int) -> list[list[Column]]:
+    room = max(width - _span(keys), width // 2)
     parts: list[list[Column]] = [[]]
-    for column in sheet.values:
+    for column in values:
         if parts[-1] and sum(each.width for each in [*parts[-1], column]) > room:
             parts.append([])
         parts[-1].append(column)

@@ -3,25 +3,21 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from typing import Any
 
-import pandas as pd
-
-from runner.flags import flag_name
 from runner.report import units
-from runner.report.frame import (
-    FLAG_SEPARATOR,
-    has_interval,
+from runner.report.result import Result, swept_keys
+from runner.report.selection import (
+    Line,
+    grouped,
+    have_duplicates,
     identifying_columns,
-    is_tuned,
     require_column,
     varying,
-    width_of,
 )
 from runner.report.sheet import Column, Sheet
-from runner.report.totals import rank
-from runner.statistics import log_half_width
-from runner.store.tuning import split_name
+from runner.store.records import Status
 
 _MOST_PARAMS = 16
 _SETTINGS = {
@@ -34,94 +30,104 @@ _SETTINGS = {
     "regime": "{}",
     "mode": "mode {}",
 }
+#: The columns that every table shows in a form of its own.
+_SHOWN_ANYWAY = ("status", "median_s", "rate", "speedup", "error")
 
 
-def result_sheets(frame: pd.DataFrame) -> list[Sheet]:
+def result_sheets(results: Sequence[Result]) -> list[Sheet]:
     """One sheet per workload, as their columns have little in common."""
     sheets = []
-    for workload, rows in frame.groupby("workload", sort=False):
-        layout = frame.attrs.get("layouts", {}).get(workload, {})
-        rows.attrs = frame.attrs
-        extras = [name for name in layout.get("columns", []) if name in rows.columns]
-        if layout.get("pivot"):
-            sheets += [pivot_sheet(rows), *_constants_per_impl(rows, extras)]
+    for own in grouped(results, lambda result: result.row.workload).values():
+        plan = own[-1].job.plan
+        if plan.pivot:
+            sheets += [pivot_sheet(own), *_constants_per_impl(own, plan.columns)]
         else:
-            shown, left_out = _leading(rows)
-            sheets.append(_long_sheet(shown, ["count"] * ("count" in rows) + extras))
+            shown, left_out = _leading(own)
+            sheets.append(_long_sheet(shown, ["count", *plan.columns]))
             sheets[-1].notes += left_out
     return sheets
 
 
-def _leading(frame: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
-    """Each implementation's fastest params first. Of many, only those and a few failures."""
-    if not is_tuned(frame):
-        return frame, []
-    groups, hidden = defaultdict(list), Counter[str]()
-    for index, row in enumerate(frame.to_dict("records")):
-        groups[
-            row["run"], row["job"], row["precision"], row["size"], row["case"], row["impl"]
-        ].append((rank(row), index, row["status"]))
-    kept = []
-    for group in groups.values():
-        seen = Counter[str]()
-        for _, index, status in sorted(group):
-            seen[status] += 1
-            if len(group) <= _MOST_PARAMS or seen[status] <= (
-                _MOST_PARAMS // 2 if status == "ok" else 2
-            ):
-                kept.append(index)
+def _leading(results: Sequence[Result]) -> tuple[list[Result], list[str]]:
+    """Each implementation's fastest params first. Of many, only those and a few others."""
+    kept, hidden, notes = [], Counter[Status](), []
+    for group in grouped(results, lambda result: (result.contest, result.row.impl)).values():
+        seen = Counter[Status]()
+        for result in sorted(group, key=lambda result: result.rank):
+            seen[result.status] += 1
+            most = _MOST_PARAMS // 2 if result.is_ranked else 2
+            if len(group) <= _MOST_PARAMS or seen[result.status] <= most:
+                kept.append(result)
             else:
-                hidden[status] += 1
-    counts = ", ".join(f"{count} {status}" for status, count in hidden.items())
-    notes = [f"Not shown: {counts}. --format csv has every row."] * bool(hidden)
-    if frame["remeasured"].any():
+                hidden[result.status] += 1
+    if hidden:
+        counts = ", ".join(f"{count} {status}" for status, count in hidden.items())
+        notes.append(f"Not shown: {counts}. --format csv has every row.")
+    if any(result.row.remeasured for result in results):
         notes.append("The leaders, marked with *, were measured again side by side.")
-    return frame.iloc[kept], notes
+    return kept, notes
 
 
-def _title(frame: pd.DataFrame) -> str:
-    words = []
+def shared_settings(results: Sequence[Result], without: Sequence[str] = ()) -> list[str]:
+    shared = []
     for name, form in _SETTINGS.items():
-        if len(values := set(frame[name].dropna()) - {""}) == 1 and values != {"forward"}:
-            on_cpu = name == "device_name" and set(frame["device"]) == {"cpu"}
-            words.append(("CPU: {}" if on_cpu else form).format(*values))
-    if swept := varying(frame, frame.attrs.get("swept", [])):
-        words.append(f"swept: {', '.join(swept)}")
-    return " · ".join(words)
+        values = {result.columns[name] for result in results} - {""}
+        if len(values) == 1 and values != {"forward"} and name not in without:
+            shared.append(form.format(*values))
+    return shared
 
 
-def _column(frame: pd.DataFrame, name: str) -> Column:
-    cells = [units.cell(name, value) for value in frame[name].tolist()]
-    return Column(units.heading(name), cells, pd.api.types.is_numeric_dtype(frame[name]))
+def _title(results: Sequence[Result]) -> str:
+    parts, name = shared_settings(results), results[0].row.device_name
+    if all(result.row.device == "cpu" for result in results):
+        parts = [f"CPU: {part}" if part == name else part for part in parts]
+    if swept := varying(results, swept_keys(results)):
+        parts.append(f"swept: {', '.join(swept)}")
+    return " · ".join(parts)
 
 
-def key_columns(frame: pd.DataFrame, names: list[str]) -> list[Column]:
-    return [Column(name, list(map(units.label, frame[name])), numeric=False) for name in names]
+def _column(results: Sequence[Result], name: str, spare: int = 0) -> Column:
+    values = [result.columns.get(name) for result in results]
+    is_numeric = not any(isinstance(value, str) for value in values)
+    return Column(units.heading(name), [units.cell(name, v) for v in values], is_numeric, spare)
 
 
-def _long_sheet(frame: pd.DataFrame, extras: list[str]) -> Sheet:
-    keys, rows = identifying_columns(frame), frame.to_dict("records")
-    settings = [name for name in varying(frame, ["timer", "cache", "regime"]) if name not in keys]
-    values = key_columns(frame, ["status", *settings])
-    values += [
-        Column(
-            "time",
-            ["*" * (row["remeasured"] is True) + units.seconds(row["median_s"]) for row in rows],
-        ),
-        Column("±", [uncertainty(row) for row in rows]),
-        _rate_column(frame),
+def key_columns(lines: Sequence[Line], names: Sequence[str]) -> list[Column]:
+    return [
+        Column(name, [units.label(line.columns.get(name)) for line in lines], numeric=False)
+        for name in names
     ]
-    if (frame["impl"] != frame["baseline"]).any():
-        values.append(Column("speed-up", [speedup_text(row) for row in rows]))
-    values += [_column(frame, name) for name in ("error", *extras)]
-    marks, notes = _notes(frame, keys)
+
+
+def _long_sheet(results: Sequence[Result], extras: Sequence[str]) -> Sheet:
+    keys = identifying_columns(results)
+    methods = [name for name in varying(results, ["timer", "cache", "regime"]) if name not in keys]
+    extras = [
+        name for name in dict.fromkeys(extras) if name not in (*keys, *methods, *_SHOWN_ANYWAY)
+    ]
+    values = key_columns(results, ["status", *methods])
+    values += [
+        Column("time", list(map(_time_text, results))),
+        Column("±", list(map(uncertainty, results)), spare=3),
+        _rate_column(results),
+    ]
+    if not all(result.is_baseline for result in results):
+        values.append(Column("speed-up", list(map(speedup_text, results))))
+    values.append(_column(results, "error"))
+    # A workload lists its most useful columns first.
+    values += [_column(results, name, 2 * (place + 1)) for place, name in enumerate(extras)]
+    marks, notes = _notes(results, keys)
     values.append(Column("notes", marks, numeric=False))
     filled = [column for column in values if set(column.cells) - {units.BLANK, ""}]
-    return Sheet(_title(frame), key_columns(frame, keys), filled, notes)
+    return Sheet(_title(results), key_columns(results, keys), filled, notes)
 
 
-def uncertainty(row: Any) -> str:
-    return _margin(width_of(row)) if has_interval(row) else units.BLANK
+def _time_text(result: Result) -> str:
+    return ("*" if result.row.remeasured else "") + units.seconds(result.median_s)
+
+
+def uncertainty(result: Result) -> str:
+    return _margin(result.width) if result.has_interval else units.BLANK
 
 
 def _margin(width: float) -> str:
@@ -129,101 +135,93 @@ def _margin(width: float) -> str:
     return f"{max(width, 0.001):.1%}"
 
 
-def _rate_column(frame: pd.DataFrame) -> Column:
-    names = set(frame["unit"]) - {""}
-    cells = [
-        units.BLANK
-        if units.is_blank(rate)
-        else units.significant(rate) + (f" {unit:6}" if len(names) > 1 else "")
-        for rate, unit in zip(frame["rate"], frame["unit"], strict=True)
-    ]
-    return Column(next(iter(names)) if len(names) == 1 else "rate", cells)
+def _rate_column(results: Sequence[Result]) -> Column:
+    names = {result.unit for result in results} - {""}
 
+    def text(result: Result) -> str:
+        if not result.rate:
+            return units.BLANK
+        return units.significant(result.rate) + (f" {result.unit:6}" if len(names) > 1 else "")
 
-def is_baseline(row: Any) -> bool:
-    params = row["params"] if str(row["params"]).startswith("{") else ""
-    return (row["impl"], params) == split_name(row["baseline"])
-
-
-def speedup_text(row: Any) -> str:
-    if units.is_blank(row["speedup"]):
-        return units.BLANK
-    if is_baseline(row):
-        return "baseline"
-    if units.is_blank(row["speedup_low"]):
-        return f"{row['speedup']:.2f}×"
-    width = log_half_width(row["speedup_low"], row["speedup_high"])
-    return f"{row['speedup']:.2f}× ±{_margin(width)}"
-
-
-def remarks(row: Any) -> dict[str, str]:
-    """A row's flags and its reason, by kind."""
-    texts = {flag_name(flag): flag for flag in row["flags"].split(FLAG_SEPARATOR) if flag}
-    if row["emulated"]:
-        texts["emulated"] = "emulated: this device computed the precision by other means"
-    if row["reason"]:
-        texts[row["reason"]] = f"{row['status']}: {row['reason']}"
-    return texts
-
-
-def _notes(frame: pd.DataFrame, keys: list[str]) -> tuple[list[str], list[str]]:
-    """A mark per row, and a note per reason or kind of flag that quotes its first row."""
-    marks: list[list[str]] = []
-    kinds: dict[str, list[tuple[str, str]]] = defaultdict(list)
-    for row in frame.to_dict("records"):
-        name, texts = units.row_name(row, keys), remarks(row)
-        for kind, text in texts.items():
-            kinds[kind].append((name, text))
-        numbers = {kind: number for number, kind in enumerate(kinds, start=1)}
-        marks.append([str(number) for number in sorted(numbers[kind] for kind in texts)])
-    notes = []
-    for number, ((name, text), *others) in enumerate(kinds.values(), start=1):
-        more = f", and {len(others)} more" if others else ""
-        if any(other != text for _, other in others):
-            more = f"; for {len(others)} more, the details differ"
-        notes.append(f"{number}. {text} ({name}{more})")
-    return [",".join(row_marks) for row_marks in marks], notes
-
-
-def pivot_frame(frame: pd.DataFrame, across: str, value: str) -> pd.DataFrame:
-    """`across` along the top, and whatever else tells rows apart down the side."""
-    require_column(frame, across)
-    require_column(frame, value)
-    down = [name for name in identifying_columns(frame) if name != across]
-    for spare in ("params", *["precision"] * (across == "impl")):
-        fewer = [name for name in down if name != spare]
-        if not frame.duplicated([*fewer, across]).any():
-            down = fewer
-    lines: dict[tuple[Any, ...], dict[str, Any]] = defaultdict(dict)
-    for row in frame.to_dict("records"):
-        heading = units.label(row[across])
-        heading += " " if heading in down else ""
-        lines[tuple(units.label(row[name]) for name in down)][heading] = row[value]
-    wide = pd.DataFrame([dict(zip(down, key, strict=True)) | line for key, line in lines.items()])
-    wide.attrs = {"down": down}
-    return wide
-
-
-def pivot_sheet(frame: pd.DataFrame, across: str = "impl", value: str = "median_s") -> Sheet:
-    require_column(frame, value)
-    shown = frame.copy()
-    shown["shown"] = [
-        units.cell(value, cell) if status in ("ok", "skipped") else status
-        for cell, status in zip(frame[value].tolist(), frame["status"], strict=True)
-    ]
-    wide = pivot_frame(shown, across, "shown").fillna(units.BLANK)
-    down = wide.attrs["down"]
-    values = [Column(name, list(wide[name])) for name in wide.columns if name not in down]
-    _, notes = _notes(frame, identifying_columns(frame))
-    return Sheet(
-        f"{_title(frame)} · {units.heading(value)}", key_columns(wide, down), values, notes
+    return Column(
+        next(iter(names)) if len(names) == 1 else "rate", list(map(text, results)), spare=1
     )
 
 
-def _constants_per_impl(frame: pd.DataFrame, extras: list[str]) -> list[Sheet]:
+def speedup_text(result: Result) -> str:
+    if not result.speedup:
+        return units.BLANK
+    if result.is_baseline:
+        return "baseline"
+    if not result.speedup_interval:
+        return f"{result.speedup:.2f}×"
+    return f"{result.speedup:.2f}× ±{_margin(result.margin)}"
+
+
+def _notes(results: Sequence[Result], keys: list[str]) -> tuple[list[str], list[str]]:
+    """A mark per row, and one line per reason or kind of flag, which quotes its first row."""
+    kinds: dict[str, list[tuple[Result, str]]] = defaultdict(list)
+    for result in results:
+        for kind, text in result.notes.items():
+            kinds[kind].append((result, text))
+    timed = [result for result in results if result.times]
+    # What all rows with a time have in common needs no mark.
+    numbered = [kind for kind, own in kinds.items() if [result for result, _ in own] != timed]
+    numbers = {kind: number for number, kind in enumerate(numbered, start=1)}
+    notes = []
+    for kind, ((first, text), *others) in sorted(kinds.items(), key=lambda k: numbers.get(k[0], 0)):
+        more = f", and {len(others)} more" if others else ""
+        if any(other != text for _, other in others):
+            more = f"; for {len(others)} more, the details differ"
+        mark = f"{numbers[kind]}." if kind in numbers else "All timed rows:"
+        notes.append(f"{mark} {text} ({units.row_name(first.columns, keys)}{more})")
+    marks = (sorted(numbers[kind] for kind in each.notes if kind in numbers) for each in results)
+    return [",".join(map(str, own)) for own in marks], notes
+
+
+def pivot(
+    results: Sequence[Result], across: str, cells: Sequence[Any]
+) -> tuple[list[str], list[dict[str, Any]]]:
+    """The columns down the side, and the lines, which have a cell for each value of `across`."""
+    require_column(results, across)
+    down = [name for name in identifying_columns(results) if name != across]
+    for spare in ("params", "precision") if across == "impl" else ("params",):
+        fewer = [name for name in down if name != spare]
+        if not have_duplicates(results, [*fewer, across]):
+            down = fewer
+    lines: dict[tuple[str, ...], dict[str, Any]] = defaultdict(dict)
+    for result, cell in zip(results, cells, strict=True):
+        heading = units.label(result.columns.get(across))
+        heading += " " if heading in down else ""
+        lines[tuple(units.label(result.columns.get(name)) for name in down)][heading] = cell
+    return down, [dict(zip(down, key, strict=True)) | line for key, line in lines.items()]
+
+
+def pivot_sheet(results: Sequence[Result], across: str = "impl", value: str = "median_s") -> Sheet:
+    require_column(results, value)
+    cells = [
+        units.cell(value, result.columns.get(value))
+        if result.status in (Status.OK, Status.SKIPPED)
+        else result.status.value
+        for result in results
+    ]
+    down, lines = pivot(results, across, cells)
+    columns = [
+        Column(name, [line.get(name, units.BLANK) for line in lines], numeric=name not in down)
+        for name in dict.fromkeys(name for line in lines for name in line)
+    ]
+    _, notes = _notes(results, identifying_columns(results))
+    title = f"{_title(results)} · {units.heading(value)}"
+    return Sheet(title, columns[: len(down)], columns[len(down) :], notes)
+
+
+def _constants_per_impl(results: Sequence[Result], extras: Sequence[str]) -> list[Sheet]:
     """What a pivot has no room for: each extra column at an implementation's last size."""
-    keys = [name for name in identifying_columns(frame) if name not in ("size", "case")]
-    measured = frame[frame["status"] == "ok"].drop_duplicates(keys, keep="last")
-    values = [_column(measured, name) for name in extras if measured[name].notna().any()]
-    columns = key_columns(measured, [*keys, "size"])
-    return [Sheet("At the last size that ran", columns, values)] if values else []
+    keys = [name for name in identifying_columns(results) if name not in ("size", "case")]
+    by_name = {units.row_name(each.columns, keys): each for each in results if each.is_ranked}
+    last = list(by_name.values())
+    values = [_column(last, name) for name in extras]
+    values = [column for column in values if set(column.cells) - {units.BLANK}]
+    if not values:
+        return []
+    return [Sheet("At the last size that ran", key_columns(last, [*keys, "size"]), values)]

@@ -6,7 +6,7 @@ import json
 import math
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -69,7 +69,7 @@ def cell(column: str, value: Any) -> str:
 
 
 def label(value: Any) -> str:
-    """A key's value as it was typed. pandas turns integers into floats beside a blank."""
+    """A key's value as it was typed."""
     if is_blank(value):
         return BLANK
     if isinstance(value, str) and value.startswith('{"'):
@@ -78,8 +78,12 @@ def label(value: Any) -> str:
     return f"{value:.15g}" if isinstance(value, float) else printable(value)
 
 
-def row_name(row: Any, columns: Sequence[str]) -> str:
-    return " ".join(label(row[name]) for name in columns if not is_blank(row[name]))
+def row_name(columns: Mapping[str, Any], names: Sequence[str]) -> str:
+    return " ".join(label(columns[name]) for name in names if not is_blank(columns.get(name)))
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def command_for(verb: str, run: Path) -> str:

@@ -3,99 +3,131 @@
 from __future__ import annotations
 
 import contextvars
+import json
 import os
 from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from runner.config.catalog import Catalog
+from runner.config.config_files import saved_text
 from runner.config.errors import unknown
 from runner.config.layering import Layers
+from runner.config.schema import Config
 from runner.config.settings import Setting
-from runner.config.shared import saved_text
 from runner.config.sweeps import Job
-from runner.execute.faults import Blame, WorkerSpoiled
-from runner.execute.inline import device_of
-from runner.execute.job import JobRun
-from runner.execute.loading import BENCH, LoadedWorkload
 from runner.execute.lock import gpu_lock
-from runner.measurement.device import gpu_uuid
-from runner.measurement.trees import tensors_in
+from runner.execute.messages import Surveyed
+from runner.execute.provenance.environment import describe_machine
+from runner.execute.worker.faults import WorkerSpoiled
+from runner.execute.worker.inline import device_of
+from runner.execute.worker.job import JobRun
+from runner.execute.worker.loading import BENCH, LoadedWorkload
+from runner.measurement.device.identity import gpu_uuid
+from runner.measurement.inputs.seeds import random_state_kept
+from runner.measurement.inputs.trees import tensors_in
 from runner.observer import Observer
 from runner.runs.jobs import plan_of, write_summary
+from runner.store.read import StoredJob
+from runner.store.snapshot import Imports
 from runner.store.write import appending_rows, new_run_directory, run_name, write_job
 from runner.workload import BadInput, Case, Problem, Workload
 
 _JOB_KEYS = ("timer", "cache", "iterations", "mode", "seed", "label", "out")
 _CASE_KEYS = tuple(field.name for field in fields(Case) if field.name not in ("inputs", "kwargs"))
+#: The fields of `Case` that may be functions of a size's lengths.
+_WORK_KEYS = ("flops", "backward_flops", "bytes")
+_KEYS = (*_JOB_KEYS, *_CASE_KEYS, "sizes", "params")
 
 
 class _Functions(Workload):
-    def __init__(self, impls: Mapping[str, Any], inputs: Callable[[], Any], case: Any) -> None:
-        self.impls, self.inputs, self.case_keys = impls, inputs, case
+    def __init__(
+        self, impls: Mapping[str, Any], inputs: Callable[..., Any], keys: Mapping[str, Any]
+    ) -> None:
+        self.impls, self.inputs, self.keys = impls, inputs, keys
 
     def implementations(self) -> Mapping[str, Any]:
         return self.impls
 
     def case(self, problem: Problem) -> Case:
-        inputs = self.inputs()
-        return Case(inputs=inputs if isinstance(inputs, tuple) else (inputs,), **self.case_keys)
+        lengths = problem.shape if "sizes" in self.keys else ()
+        inputs, given = (
+            self.inputs(*lengths),
+            {k: self.keys[k] for k in _CASE_KEYS if k in self.keys},
+        )
+        given |= {key: given[key](*lengths) for key in _WORK_KEYS if callable(given.get(key))}
+        return Case(inputs=inputs if isinstance(inputs, tuple) else (inputs,), **given)
 
 
 def bench(
-    impls: Mapping[str, Any], inputs: Callable[[], Any], keys: dict[str, Any], observer: Observer
+    impls: Mapping[str, Any], inputs: Callable[..., Any], keys: dict[str, Any], observer: Observer
 ) -> Path:
     if not isinstance(impls, Mapping) or not impls:
         raise BadInput('bench takes functions by name, as in {"old": f, "new": g}.')
     if not callable(inputs):
         raise BadInput("inputs must be a function that returns a new tuple each time it is called.")
-    for key in keys.keys() - {*_JOB_KEYS, *_CASE_KEYS}:
-        raise BadInput(unknown("argument", key, (*_JOB_KEYS, *_CASE_KEYS)))
+    if strangers := sorted(keys.keys() - set(_KEYS)):
+        raise BadInput(unknown("argument", strangers[0], _KEYS))
     keys = {key: value for key, value in keys.items() if value is not None}
-    named = {str(name): impl for name, impl in impls.items()}
-    workload = _Functions(named, inputs, {key: keys[key] for key in _CASE_KEYS if key in keys})
-    with _random_state_kept():
-        device, settings = _examine(inputs())
-    settings |= {key: str(keys[key]) for key in _JOB_KEYS if key in keys}
-    given = [
-        Setting(tuple(key.split(".")), value, "force", "bench") for key, value in settings.items()
-    ]
-    config = Layers(Catalog(), saved=False).config(given)
+    workload = _Functions({str(name): impl for name, impl in impls.items()}, inputs, keys)
+    with random_state_kept():
+        device, config = _configure(inputs, keys)
     on_device = torch.cuda.device(device if device.type == "cuda" else -1)
-    with _random_state_kept(), on_device, gpu_lock(gpu_uuid(device), observer.say):
+    with random_state_kept(), on_device, gpu_lock(gpu_uuid(device), observer.say):
         loaded = LoadedWorkload(config, workload, device)
         run = Path(os.path.expanduser(config.out)) / run_name("bench")
-        plan = plan_of(Job(config), 0, loaded.cases)
+        found = Surveyed(loaded.cases, describe_machine(device), Imports(), "", "")
+        stored = StoredJob(run, replace(plan_of(Job(config), 0, found), in_process=True), [])
         with new_run_directory(run) as draft:
-            write_job(draft, saved_text(config), plan, loaded.environment())
-        blame = Blame(memoryview(bytearray(8)).cast("i"), device, loaded.scopes)
-        found = JobRun(loaded, run, blame).rows(set(plan.row_keys()), lambda index: None)
-        try:
-            with appending_rows(run) as append:
-                for _, rows in contextvars.copy_context().run(list, found):
-                    append(rows)
-        except WorkerSpoiled as error:
-            culprit = blame.row.impl if blame.row else "The inputs or the reference"
-            raise RuntimeError(f"{culprit}: {error} Restart this process.") from None
+            write_job(draft, saved_text(config), stored.plan, found.environment | {"source": {}})
+        contextvars.copy_context().run(_measure, JobRun(loaded, run), stored)
     write_summary(run)
     return run
 
 
-def _random_state_kept() -> AbstractContextManager[object]:
-    """The caller's random numbers go on afterwards as if nothing had been drawn."""
-    return torch.random.fork_rng(range(torch.cuda.device_count() * torch.cuda.is_initialized()))
+def _measure(job: JobRun, stored: StoredJob) -> None:
+    try:
+        with appending_rows(stored.path) as append:
+            while missing := list(stored.missing):  # Leaders among params come second.
+                for _, rows in job.rows(missing, lambda index: None):
+                    append(rows)
+                    stored.rows += rows
+    except WorkerSpoiled as error:
+        keys = job.loaded.cases[job.position.case].row_keys()
+        culprit = keys[error.row].impl if 0 <= error.row < len(keys) else "The inputs or reference"
+        raise RuntimeError(f"{culprit}: {error} Restart this process.") from None
 
 
-def _examine(inputs: Any) -> tuple[torch.device, dict[str, Any]]:
-    """The device, and the job's keys that the inputs imply."""
-    device, tensors = device_of(inputs), tensors_in(inputs)
+def _configure(inputs: Callable[..., Any], keys: Mapping[str, Any]) -> tuple[torch.device, Config]:
+    """The device, the precision and, without `sizes`, the size are those of the first input."""
+
+    def config_of(settings: Mapping[str, Any]) -> Config:
+        named = {"workload._target_": BENCH, "workload.name": "bench", **settings}
+        given = [
+            Setting(tuple(k.split(".")), value, "force", "bench") for k, value in named.items()
+        ]
+        return Layers(Catalog(), saved=False).config(given)
+
+    settings: dict[str, Any] = {key: str(keys[key]) for key in _JOB_KEYS if key in keys}
+    for key, name in (("sizes", "sizes"), ("params", "workload.params")):
+        if key in keys:
+            settings[name] = _plain(key, keys[key])
+    example = inputs(*(config_of(settings).shapes_on("cuda")[0] if "sizes" in keys else ()))
+    device, tensors = device_of(example), tensors_in(example)
     shape = [max(length, 1) for length in tensors[0].shape] if tensors else []
-    settings = {"workload._target_": BENCH, "workload.name": "bench", "sizes": [shape or [1]]}
     names = {"float64": "fp64", "float16": "fp16", "bfloat16": "bf16", "int8": "int8"}
     kind = str(tensors[0].dtype).removeprefix("torch.") if tensors else ""
     precision = "fp8" if kind.startswith("float8") else names.get(kind, "fp32")
-    return device, settings | {"device": str(device), "precision": precision}
+    implied = {"sizes": [shape or [1]], "device": str(device), "precision": precision}
+    return device, config_of(implied | settings)
+
+
+def _plain(key: str, value: Any) -> Any:
+    """As a config holds it."""
+    try:
+        return json.loads(json.dumps(value, default=list))
+    except TypeError:
+        raise BadInput(f"{key} can hold only numbers, text and lists of them.") from None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import shutil
 import signal
@@ -25,11 +26,11 @@ from omegaconf import DictConfig
 from runner.config.catalog import Catalog
 from runner.config.errors import first_line
 from runner.config.hydra_internals import Callbacks
-from runner.execute.fork_client import ForkClient
+from runner.execute.supervisor.fork_client import ForkClient
 from runner.observer import Observer
 from runner.runs.jobs import OpenJob, unfinished_jobs
 from runner.runs.launchers import InTurn, Launcher
-from runner.store.write import append_log
+from runner.store.log import append_log
 from runner.workload import BadInput
 
 #: The launcher's own scripts and logs, inside the run directory.
@@ -43,6 +44,7 @@ class HydraPlugin(Launcher):
     def launch(self, run: Path, jobs: Sequence[OpenJob], client: ForkClient) -> None:
         say, earlier = self.observer.say, _submitted(run)
         say(f"Submitting {len(jobs)} jobs. The launcher's logs are in {run / LAUNCHER_FOLDER}.")
+        _export_credentials(jobs)
         earlier_children = set(psutil.Process().children(recursive=True))
         # submitit waits for its jobs in order. It gives up at the first that is lost, or waits for
         # that one forever, so we ask the scheduler ourselves.
@@ -90,6 +92,14 @@ class HydraPlugin(Launcher):
                 self.observer.say(f"{job.path} failed: {first_line(error)}")
 
 
+def _export_credentials(jobs: Sequence[OpenJob]) -> None:
+    """No file holds them, so a job gets them with the environment that it is submitted from."""
+    given = {item for job in jobs for item in job.config.secrets.items()}
+    if len(dict(given)) < len(given):
+        raise BadInput("With a launcher, a credential can't be swept. Start a run for each value.")
+    os.environ.update(given)
+
+
 def wait_for_submitted(run: Path, observer: Observer) -> None:
     """Before a resume, which would measure the rows that those jobs are about to write."""
     if live := live_jobs(run):
@@ -105,6 +115,7 @@ def _submitted(run: Path) -> set[str]:
 
 
 def live_jobs(run: Path) -> set[str]:
+    """submitit's `Job` can't tell: it needs Slurm's accounting, or to have started the process."""
     ids, live = _submitted(run), set()
     for name in filter(str.isdecimal, ids):  # submitit_local's are process IDs.
         with suppress(psutil.Error):

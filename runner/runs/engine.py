@@ -12,7 +12,7 @@ from pathlib import Path
 from runner.config.catalog import Catalog
 from runner.config.overrides import is_hydra_override
 from runner.config.validate import check_parallel
-from runner.execute.fork_client import ForkClient
+from runner.execute.supervisor.fork_client import ForkClient
 from runner.observer import Observer
 from runner.report.differences import differences
 from runner.report.units import command_for
@@ -36,7 +36,9 @@ def _start(expanded: Expanded, observer: Observer) -> Path:
     check_writable(Path(os.path.expanduser(expanded.jobs[0].config.out)))
     launcher = _launcher(expanded.catalog, observer, expanded.jobs[0].config.parallel)
     with ForkClient() as client:
-        run, jobs = create_run(expanded, client, launcher.is_local, launcher.check)
+        run, jobs = create_run(
+            expanded, client, launcher.is_local, launcher.check, launcher.provenance
+        )
         with _summary_whatever_happens(run, observer):
             launcher.launch(run, jobs, client)
     return run

@@ -12,12 +12,12 @@ from pathlib import Path
 from typing import ClassVar
 
 from runner.config.catalog import Catalog
-from runner.execute.fork_client import ForkClient
 from runner.execute.messages import Surveyed
-from runner.execute.provenance import Provenance
-from runner.execute.supervisor import Supervisor
+from runner.execute.provenance.record import Provenance
+from runner.execute.supervisor.fork_client import ForkClient
+from runner.execute.supervisor.job import Supervisor
 from runner.observer import Observer
-from runner.runs.jobs import OpenJob, move_job, reopen, write_summary
+from runner.runs.jobs import OpenJob, move_job, note_hardware, reopen, write_summary
 from runner.store.read import ignore, read_job
 from runner.workload import BadInput
 
@@ -31,6 +31,9 @@ class Launcher:
     #: Whether the jobs get this machine's devices.
     is_local: ClassVar[bool] = True
 
+    def __post_init__(self) -> None:
+        self.provenance = Provenance(self.observer)
+
     def check(self, surveys: Sequence[Surveyed]) -> None:
         """Raise BadInput if the jobs can't be placed. Nothing has been written yet."""
 
@@ -41,7 +44,7 @@ class Launcher:
 
 class InTurn(Launcher):
     def launch(self, run: Path, jobs: Sequence[OpenJob], client: ForkClient) -> None:
-        surveys, self.provenance = reopen(jobs, client), Provenance(self.observer)
+        surveys = reopen(jobs, client, self.provenance)
         with self.observer.measuring(sum(len(read_job(job.path, ignore).missing) for job in jobs)):
             self.place([replace(j, found=s) for j, s in zip(jobs, surveys, strict=True)], client)
 
@@ -51,7 +54,8 @@ class InTurn(Launcher):
 
     def measure(self, job: OpenJob, client: ForkClient) -> None:
         assert job.found
-        self.provenance.record(job.path, job.found.imports, job.config.env)
+        self.provenance.record(job.path, job.found.imports, job.config)
+        note_hardware(job)
         hardware = job.found.environment["hardware"]
         try:
             Supervisor(job.path, job.config, hardware, self.observer, self.provenance).run(client)

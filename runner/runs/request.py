@@ -9,13 +9,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from runner.config.catalog import Catalog
+from runner.config.config_files import ConfigFile, read_config_file
 from runner.config.errors import unknown
 from runner.config.overrides import NeedsMultirun, is_hydra_override, parse_overrides
-from runner.config.shared import SharedFile, read_shared_file
 from runner.config.sweeps import Job, asks_for_multirun, build_jobs
 from runner.config.trust import is_own
 from runner.observer import Observer
-from runner.runs.words import COMMANDS
+from runner.runs.parser import COMMANDS
 from runner.store import records
 from runner.store.read import Unreadable, find_jobs, read_plan
 from runner.workload import BadInput
@@ -58,13 +58,13 @@ def expand(request: Request, observer: Observer, trust_own: bool = False) -> Exp
     source = request.source
     origins: list[Path | None] = [None]
     if source is None:
-        files = [SharedFile()]
+        files = [ConfigFile()]
     elif source.is_dir():
         jobs = saved_jobs(source, observer)
         files = [read_saved(job, request.trust, trust_own) for job in jobs]
         origins = list(jobs)
     else:
-        files = [read_shared_file(source, request.trust)]
+        files = [read_config_file(source, request.trust)]
 
     hydra_overrides = [*files[0].hydra_overrides, *filter(is_hydra_override, request.overrides)]
     multirun = request.multirun or any(map(_SETS_MULTIRUN.fullmatch, hydra_overrides))
@@ -79,13 +79,17 @@ def expand(request: Request, observer: Observer, trust_own: bool = False) -> Exp
 
     expanded = Expanded([], multirun, catalog)
     rebuilt = set()
+
+    def checked(done: int, total: int) -> None:
+        observer.preparing("Checking configs", len(expanded.jobs) + done, total * len(files))
+
     for shared, origin in zip(files, origins, strict=True):
         was_swept = _swept_in(origin, observer)
         swept = {key: value for key, value in was_swept.items() if key not in overrides.keys}
         if swept != was_swept and repr(swept) in rebuilt:
             continue  # It differed from an earlier job only in a key that is now overridden.
         rebuilt.add(repr(swept))
-        for job in build_jobs(catalog, shared, overrides, multirun):
+        for job in build_jobs(catalog, shared, overrides, multirun, checked):
             expanded.jobs.append(replace(job, swept=swept | job.swept, origin=origin))
     for note in dict.fromkeys(note for job in expanded.jobs for note in job.notes):
         observer.say(f"Note: {note}")
@@ -117,11 +121,11 @@ def saved_jobs(run: Path, observer: Observer) -> list[Path]:
     return jobs
 
 
-def read_saved(job: Path, trusted: bool, trust_own: bool = True) -> SharedFile:
+def read_saved(job: Path, trusted: bool, trust_own: bool = True) -> ConfigFile:
     file = job / records.CONFIG
     if file.exists() and not file.is_file():
         raise BadInput(f"{file} is not a plain file.")
-    return read_shared_file(file, trusted or (trust_own and is_own(file)))
+    return read_config_file(file, trusted or (trust_own and is_own(file)))
 
 
 def _swept_in(job: Path | None, observer: Observer) -> dict[str, object]:

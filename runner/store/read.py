@@ -8,13 +8,15 @@ import os
 import stat
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from runner.store import records
-from runner.store.records import FORMAT, Plan, Row
+from runner.store.migrate import FORMAT, JobMigration
+from runner.store.records import Plan, Row, RowKey
 from runner.store.tuning import second_round
 from runner.workload import BadInput
 
@@ -23,6 +25,8 @@ Warn = Callable[[str], None]
 MAX_JSON_BYTES = 64 * 2**20
 MAX_RESULTS_BYTES = 1024 * 2**20
 _JOB_FILES = {records.RESULTS, records.PLAN, records.ENVIRONMENT}
+#: What reading a record of the wrong form raises.
+_DAMAGE = (ValueError, TypeError, LookupError, AttributeError, RecursionError)
 
 
 def ignore(warning: str) -> None:
@@ -33,11 +37,18 @@ class Unreadable(Exception):
     """A stored file is damaged, or from a newer release."""
 
 
+class TooNew(Unreadable):
+    pass
+
+
 @dataclass
 class StoredJob:
     path: Path
     plan: Plan
     rows: list[Row]
+    #: The numbers of the lines in results.jsonl that `resume` takes out: those that are damaged,
+    #: and those whose worker was killed from outside.
+    lines_to_redo: frozenset[int] = frozenset()
 
     @property
     def run(self) -> Path:
@@ -46,16 +57,15 @@ class StoredJob:
         return path.parent if (path.parent / records.SWEEP).exists() else path
 
     @property
-    def methods(self) -> dict[str, tuple[str, str]]:
-        """By case, the timer and cache that its further rows must keep."""
-        timed = (row for row in reversed(self.rows) if row.timer)
-        return self.plan.methods | {row.key.case_name: (row.timer, row.cache) for row in timed}
+    def timers(self) -> list[tuple[RowKey, str]]:
+        """The timer that each row's further repeats must keep."""
+        timed = {row.key.first: row.timer for row in reversed(self.rows) if row.timer}
+        return list((dict(self.plan.timers) | timed).items())
 
     @property
-    def missing(self) -> set[records.RowKey]:
-        return {*self.plan.row_keys(), *second_round(self.plan, self.rows)} - {
-            row.key for row in self.rows
-        }
+    def missing(self) -> set[RowKey]:
+        planned = {*self.plan.row_keys(), *second_round(self.plan, self.rows)}
+        return planned - {row.key for row in self.rows}
 
 
 def read_limited(path: Path, most_bytes: int) -> bytes:
@@ -104,24 +114,49 @@ def _warn_of_lost_jobs(sweep: Path, warn: Warn) -> None:
 
 
 def read_job(path: Path, warn: Warn) -> StoredJob:
+    migration = _migration(path)
     try:
-        plan = read_plan(path)
+        plan = _read_plan(path, migration)
     except Unreadable as error:
         warn(str(error))
         plan = Plan(job=int(path.name) if path.name.isdecimal() else 0)
-    return StoredJob(path, plan, list(_read_rows(path / records.RESULTS, warn)))
+    lines = dict(_read_rows(path / records.RESULTS, migration, warn))
+    rows = [row for row in lines.values() if row]
+    to_redo = frozenset(number for number, row in lines.items() if not row or row.killed)
+    return StoredJob(path, *migration.job(plan, rows), to_redo)
 
 
 def read_plan(job: Path) -> Plan:
+    return _read_plan(job, _migration(job))
+
+
+def read_config_text(job: Path) -> str:
+    """For showing. Empty if it can't be read."""
+    return _migration(job).config_text()
+
+
+def _migration(job: Path) -> JobMigration:
+    @cache
+    def read_config() -> str:
+        file = job / records.CONFIG
+        try:
+            return "" if file.is_symlink() else read_limited(file, 2**20).decode(errors="replace")
+        except Unreadable:
+            return ""
+
+    return JobMigration(read_config)
+
+
+def _read_plan(job: Path, migration: JobMigration) -> Plan:
     try:
-        return msgspec.convert(read_json(job / records.PLAN), Plan)
-    except msgspec.ValidationError as error:
+        return msgspec.convert(migration.plan(read_json(job / records.PLAN)), Plan)
+    except _DAMAGE as error:
         raise Unreadable(f"{job / records.PLAN} is damaged: {error}.") from None
 
 
 def read_json(path: Path) -> dict[str, Any]:
     try:
-        return _current_format(json.loads(read_limited(path, MAX_JSON_BYTES)), str(path))
+        return _versioned(json.loads(read_limited(path, MAX_JSON_BYTES)), str(path))
     except (ValueError, RecursionError):
         raise Unreadable(f"{path} is damaged: it is not valid JSON.") from None
 
@@ -134,7 +169,8 @@ def read_environment(job: Path) -> dict[str, Any]:
         return {}
 
 
-def _read_rows(path: Path, warn: Warn) -> Iterator[Row]:
+def _read_rows(path: Path, migration: JobMigration, warn: Warn) -> Iterator[tuple[int, Row | None]]:
+    """By the line's number. A damaged line has no row, and one of a newer format is left out."""
     try:
         lines = read_limited(path, MAX_RESULTS_BYTES).splitlines()
     except Unreadable as error:
@@ -143,25 +179,27 @@ def _read_rows(path: Path, warn: Warn) -> Iterator[Row]:
     seen = set()
     for number, line in enumerate(lines, start=1):
         try:
-            row = msgspec.convert(_current_format(json.loads(line), f"{path}:{number}"), Row)
+            record = _versioned(json.loads(line), f"{path}:{number}")
+            row = msgspec.convert(migration.row(record), Row)
             if not all(0 < sample < math.inf for sample in row.samples_s):
                 raise ValueError
             if row.key in seen:
                 raise Unreadable(f"{path}:{number} repeats an earlier row, and was left out.")
             seen.add(row.key)
-            yield row
-        except Unreadable as error:
+            yield number, row
+        except TooNew as error:
             warn(str(error))
-        except (ValueError, msgspec.ValidationError, RecursionError):
-            warn(f"{path}:{number} is torn or damaged, and was left out.")
+        except (Unreadable, *_DAMAGE) as error:
+            torn = f"{path}:{number} is torn or damaged, and was left out."
+            warn(str(error) if isinstance(error, Unreadable) else torn)
+            yield number, None
 
 
-def _current_format(record: Any, where: str) -> dict[str, Any]:
-    """Every stored record passes here, so this is where an older format gets migrated."""
+def _versioned(record: Any, where: str) -> dict[str, Any]:
     if not isinstance(record, dict) or not isinstance(record.get("format"), int):
         raise Unreadable(f"{where} is damaged: it has no format version.")
     if record["format"] > FORMAT:
-        raise Unreadable(
+        raise TooNew(
             f"{where} has the newer format {record['format']}, and this release reads {FORMAT}. "
             "Upgrade runner."
         )

@@ -11,13 +11,9 @@ from msgspec import Meta
 
 from runner.workload import BadInput
 
-FORMAT = 1
 MAX_REPEATS = 10_000
 #: Of one job, counting each repeat.
 MAX_ROWS = 1_000_000
-
-#: Ends the name in the key of a remeasured row.
-AGAIN = "\n(again)"
 
 CONFIG = "config.yaml"
 ENVIRONMENT = "environment.json"
@@ -32,15 +28,39 @@ SWEEP = "sweep.json"
 
 
 class Status(str, Enum):
-    OK = "ok"
-    SKIPPED = "skipped"
-    WRONG = "wrong"
-    ERROR = "error"
-    OOM = "oom"
-    TIMEOUT = "timeout"
-    CRASHED = "crashed"
+    """What a row may claim follows from this alone, through the three properties below."""
+
+    about: str
+
+    def __new__(cls, name: str, about: str = "") -> Status:
+        status = str.__new__(cls, name)
+        status._value_, status.about = name, about
+        return status
+
+    OK = "ok", "Was checked, and is right"
+    UNPROVEN = "unproven", "Was timed, but nothing shows that it did the work. The reason says why."
+    SKIPPED = "skipped", "Can't run on this hardware, at this shape, or without a missing compiler"
+    WRONG = "wrong", "Gave a wrong answer, or failed another check"
+    ERROR = "error", "Raised an exception"
+    OOM = "oom", "Ran out of memory"
+    TIMEOUT = "timeout", "Was running when the case's `timeout` ran out"
+    CRASHED = "crashed", "Killed its process, or made an illegal GPU access"
 
     __str__ = str.__str__
+
+    @property
+    def has_time(self) -> bool:
+        return self in (Status.OK, Status.UNPROVEN)
+
+    @property
+    def is_ranked(self) -> bool:
+        """Whether it has a rate and a speed-up, and counts in ranks, totals and verdicts."""
+        return self is Status.OK
+
+    @property
+    def is_failure(self) -> bool:
+        """Whether it makes a run exit with 1."""
+        return self not in (Status.OK, Status.UNPROVEN, Status.SKIPPED)
 
 
 class RowKey(NamedTuple):
@@ -50,28 +70,20 @@ class RowKey(NamedTuple):
     size: str
     case: str
     impl: str
-    repeat: int
+    #: The implementation's keyword arguments, as JSON.
+    params: str = ""
+    repeat: int = 0
+    #: Whether it is a leader's second measurement, which takes the place of its first.
+    remeasured: bool = False
 
     @property
-    def case_name(self) -> str:
-        return f"{self.precision} {self.size} {self.case}"
+    def of_case(self) -> tuple[str, str, str]:
+        return self.precision, self.size, self.case
 
-
-_Four = Meta(min_length=4, max_length=4)
-_Logs = Annotated[list[Annotated[float, Meta(ge=-100, le=100)]], _Four]
-_Sums = Annotated[list[Annotated[float, Meta(ge=-1e9, le=1e9)]], _Four]
-
-
-@dataclass
-class Pace:
-    """How a row's time on a CPU went with that of three rulers, which are pieces of fixed work."""
-
-    #: Names the rulers' version.
-    rulers: str
-    #: The mean logarithm of the call's own time in seconds, and then of each ruler's.
-    means: _Logs
-    #: The sums of the products of those four logarithms' deviations.
-    scatter: Annotated[list[_Sums], _Four]
+    @property
+    def first(self) -> RowKey:
+        """The same for all repeats of a row, and for both of its measurements."""
+        return self._replace(repeat=0, remeasured=False)
 
 
 @dataclass
@@ -84,9 +96,7 @@ class Row:
     size: str
     impl: str
     status: Status
-    #: The implementation's keyword arguments, as JSON.
     params: str = ""
-    #: Whether it is a leader's second measurement, which takes the place of its first.
     remeasured: bool = False
     case: str = ""
     repeat: int = 0
@@ -94,10 +104,14 @@ class Row:
     #: The implementation that speed-ups are measured against.
     baseline: str = ""
     reason: str = ""
+    #: Whether something outside the run ended its worker, so that `resume` measures it again.
+    killed: bool = False
+    #: Whether it is part of its row's summary.
+    counts: bool = True
     mode: str = "forward"
     timer: str = ""
     cache: str = ""
-    #: How a cold cache was made. Empty in a row whose whole cache was overwritten.
+    #: How a cold cache was made.
     cold_method: str = ""
     #: "burst" or "sustained".
     regime: str = ""
@@ -119,17 +133,11 @@ class Row:
     stages_s: dict[str, list[float]] = field(default_factory=dict)
     #: Paths relative to the job's directory.
     artifacts: list[str] = field(default_factory=list)
-    pace: Pace | None = None
-
-    @property
-    def name(self) -> str:
-        """As the plan has it."""
-        return self.impl + self.params
 
     @property
     def key(self) -> RowKey:
-        name = self.name + AGAIN * self.remeasured
-        return RowKey(self.precision, self.size, self.case, name, self.repeat)
+        names = self.precision, self.size, self.case, self.impl, self.params
+        return RowKey(*names, self.repeat, self.remeasured)
 
     @property
     def method(self) -> tuple[str, str, str]:
@@ -143,9 +151,23 @@ class PlannedCase:
     case: str
     #: The first is the baseline.
     impls: list[str]
+    #: By implementation, the JSON of each combination of its params.
+    params: dict[str, list[str]] = field(default_factory=dict)
 
-    def key(self, impl: str, repeat: int) -> RowKey:
-        return RowKey(self.precision, self.size, self.case, impl, repeat)
+    def row_keys(self, repeat: int = 0) -> list[RowKey]:
+        return [
+            RowKey(self.precision, self.size, self.case, impl, params, repeat)
+            for impl in self.impls
+            for params in self.params.get(impl, [""])
+        ]
+
+    @property
+    def is_tuned(self) -> bool:
+        return sum(map(len, self.params.values())) > 1
+
+    @property
+    def title(self) -> str:
+        return " ".join(filter(None, (self.precision, self.case, self.size)))
 
 
 @dataclass
@@ -162,17 +184,25 @@ class Plan:
     label: str = ""
     #: The timer, cache and regime that the config asks for.
     asked: str = ""
+    #: The names of a size's dimensions.
+    axes: list[str] = field(default_factory=list)
     #: By size: how often it occurs, for weighted totals.
     counts: dict[str, int] = field(default_factory=dict)
-    #: By case: the timer and cache of the run that this one reproduces.
-    methods: dict[str, tuple[str, str]] = field(default_factory=dict)
+    #: The same for each count of tokens, where those have totals of their own.
+    counts_by_tokens: dict[str, dict[str, int]] = field(default_factory=dict)
+    #: The implementation that `fast_p` refers to, if that isn't the baseline.
+    scored_against: str = ""
+    #: Whether its functions lived in the caller's process, so that no command can run it again.
+    in_process: bool = False
+    #: The timer that each row had in the run that this one reproduces.
+    timers: list[tuple[RowKey, str]] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        if self.repeats * sum(len(case.impls) for case in self.cases) > MAX_ROWS:
+        rows = (len(case.params.get(impl, [""])) for case in self.cases for impl in case.impls)
+        if self.repeats * sum(rows) > MAX_ROWS:
             raise BadInput(f"A job has at most {MAX_ROWS:,} rows. Use fewer sizes or repeats")
 
     def row_keys(self) -> Iterator[RowKey]:
         for repeat in range(self.repeats):
             for case in self.cases:
-                for impl in case.impls:
-                    yield case.key(impl, repeat)
+                yield from case.row_keys(repeat)

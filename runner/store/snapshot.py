@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import json
 import os
 import re
 from dataclasses import asdict, dataclass, field
@@ -12,7 +13,7 @@ import msgspec
 
 from runner.files import cache_dir, write_atomically
 from runner.store import records
-from runner.store.read import Unreadable, read_json, read_limited
+from runner.store.read import Unreadable, read_environment, read_json, read_limited
 from runner.store.write import write_json
 from runner.workload import BadInput
 
@@ -34,6 +35,8 @@ class SourceFile:
     saved: bool = False
     #: Whether it was only loaded by its path, so that no import of its name means it.
     by_path: bool = False
+    #: Why only its hash is recorded, though it is source: it may hold credentials.
+    withheld: str = ""
 
     def differs_from(self, path: Path) -> bool:
         """A file that is gone may only have moved."""
@@ -53,6 +56,22 @@ class Imports:
     packages: dict[str, str] = field(default_factory=dict)
     #: By the repository's folder: its commit, with "+dirty" if it had changes.
     commits: dict[str, str] = field(default_factory=dict)
+    #: The hashes of the built-in workloads' and kernels' files, by their path in the package.
+    builtin: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def hashes(self) -> dict[str, str]:
+        """Of all files, by name and not by path, so that a checkout may move."""
+        found = {name: {sha256} for name, sha256 in self.builtin.items()}
+        for file in self.files.values():
+            found.setdefault(file.name, set()).add(file.sha256)
+        return {name: " ".join(sorted(each[:16] for each in found[name])) for name in sorted(found)}
+
+    def changed_in(self, other: Imports) -> str:
+        """The names of the files that both know, and that differ."""
+        ours, theirs = self.hashes, other.hashes
+        both = sorted(ours.keys() & theirs.keys())
+        return ", ".join(n for n in both if not set(theirs[n].split()) <= set(ours[n].split()))
 
 
 def digest(content: bytes) -> str:
@@ -67,6 +86,16 @@ def read_imports(job: Path) -> Imports | None:
     except (Unreadable, msgspec.ValidationError, UnicodeError):
         return None
     return imports if all(_is_sound(*entry) for entry in imports.files.items()) else None
+
+
+def read_code_hash(job: Path) -> str:
+    """Equal for jobs that ran the same files and packages. Empty if they weren't recorded."""
+    environment, imports = read_environment(job), read_imports(job) or Imports()
+    source = environment.get("source")
+    if not (isinstance(source, dict) and isinstance(source.get("files"), dict)):
+        return ""
+    ran = [source["files"] | imports.hashes, imports.packages, environment.get("software")]
+    return "#" + digest(json.dumps(ran, sort_keys=True).encode())[:16]
 
 
 def _is_sound(path: str, file: SourceFile) -> bool:
@@ -91,7 +120,7 @@ def save(job: Path, imports: Imports, new_files: list[str]) -> list[str]:
     left_out = []
     kept = [file.size for file in imports.files.values() if file.saved]
     for path, file in ((path, imports.files[path]) for path in new_files):
-        if not file.is_source:
+        if not file.is_source or file.withheld:
             continue
         fits = len(kept) < MAX_FILES and sum(kept) + file.size <= MAX_TOTAL_BYTES
         if fits and (content := _content(Path(path), file)) is not None:
@@ -117,8 +146,12 @@ def restore(job: Path) -> tuple[Path, Imports]:
         if not file.is_source:
             continue
         content = _content(job / records.SOURCE / file.stored_name, file)
+        if file.withheld:  # Then the original must still be there, unchanged.
+            content = _content(Path(path), file)
         if content is None:
             state = "is damaged or missing" if file.saved else "was too large to save"
+            if file.withheld:
+                state = f"was not saved, as {file.withheld}, and {path} has changed or is gone"
             raise BadInput(f"In the snapshot of {job}, {file.name} {state}. Leave out --snapshot.")
         restored = folder / path.lstrip("/")
         restored.parent.mkdir(parents=True, exist_ok=True)

@@ -1,52 +1,30 @@
-"""Rows that differ in their `params`, and which of them are measured again.
-
-A plan names such a row by its implementation with the JSON behind: `mine{"BLOCK": 64}`.
-"""
+"""Which of an implementation's combinations of params are measured again."""
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from statistics import median
-from typing import Any
 
-from runner.store.records import AGAIN, Plan, Row, RowKey, Status
+from runner.store.records import Plan, Row, RowKey
 
-#: The fastest combinations of an implementation that are measured again.
 LEADERS = 4
-
-
-def split_name(name: str) -> tuple[str, str]:
-    """The implementation, and its params as JSON or nothing."""
-    match = re.fullmatch(r'(.*?)(\{".*\})', name.removesuffix(AGAIN), re.DOTALL)
-    return (match[1], match[2]) if match else (name.removesuffix(AGAIN), "")
-
-
-def row_fields(key: RowKey) -> dict[str, Any]:
-    impl, params = split_name(key.impl)
-    return key._asdict() | {"impl": impl, "params": params, "remeasured": key.impl.endswith(AGAIN)}
-
-
-def is_tuned(names: Sequence[str]) -> bool:
-    return sum(name.endswith("}") for name in names) > 1
 
 
 def second_round(plan: Plan, rows: Sequence[Row]) -> Iterator[RowKey]:
     """Each implementation's leaders, side by side. Among many rows, the fastest is often lucky."""
-    tuned = [case for case in plan.cases if is_tuned(case.impls)]
+    tuned, repeats = [case for case in plan.cases if case.is_tuned], range(plan.repeats)
     done = {row.key: row for row in rows} if tuned else {}
     for case in tuned:
-        found = {n: [done.get(case.key(n, r)) for r in range(plan.repeats)] for n in case.impls}
-        if not all(all(repeats) for repeats in found.values()):
+        keys = case.row_keys()
+        if any(key._replace(repeat=repeat) not in done for key in keys for repeat in repeats):
             continue
         times = defaultdict(list)
-        for name, repeats in found.items():
-            medians = [
-                median(r.samples_s) for r in repeats if r and r.status == Status.OK and r.samples_s
-            ]
-            if len(medians) == plan.repeats:
+        for key in keys:
+            own = [done[key._replace(repeat=repeat)] for repeat in repeats]
+            if all(row.status.is_ranked and row.samples_s for row in own):
+                time_s = median(median(row.samples_s) for row in own)
                 # The baseline always takes part, whatever its time.
-                times[split_name(name)[0]].append((median(medians) * (name != case.impls[0]), name))
-        for _, name in (leader for each in times.values() for leader in sorted(each)[:LEADERS]):
-            yield from (case.key(name + AGAIN, repeat) for repeat in range(plan.repeats))
+                times[key.impl].append((0.0 if key == keys[0] else time_s, key))
+        for _, key in (leader for each in times.values() for leader in sorted(each)[:LEADERS]):
+            yield from (key._replace(repeat=repeat, remeasured=True) for repeat in repeats)

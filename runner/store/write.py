@@ -7,17 +7,18 @@ import json
 import os
 import re
 import secrets
-import shutil
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from runner.files import write_atomically
+from runner.files import scratch_folder, write_atomically
 from runner.store import records
-from runner.store.records import FORMAT, Plan, Row
+from runner.store.log import append_log
+from runner.store.migrate import FORMAT
+from runner.store.records import Plan, Row
 from runner.workload import BadInput
 
 
@@ -54,15 +55,14 @@ def run_name(label: str) -> str:
 @contextmanager
 def new_run_directory(run: Path) -> Iterator[Path]:
     """Yield a draft to fill. It becomes `run` whole, so there is never a half-made run."""
-    draft = run.with_name(f".{run.name}")
     try:
-        draft.mkdir(parents=True)
-        yield draft
-        draft.rename(run)
+        run.parent.mkdir(parents=True, exist_ok=True)
+        with scratch_folder(run.parent, ".runner-draft-") as scratch:
+            (draft := scratch / run.name).mkdir()
+            yield draft
+            draft.rename(run)
     except OSError as error:
         raise _unwritable(run.parent, error.strerror) from None
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
 
 
 def write_json(path: Path, record: dict[str, Any]) -> None:
@@ -79,9 +79,13 @@ def write_job(job: Path, config_text: str, plan: Plan, environment: dict[str, An
     write_json(job / records.PLAN, asdict(plan))
 
 
-def append_log(job: Path, text: str) -> None:
-    with (job / records.LOG).open("a", encoding="utf-8", errors="replace") as log:
-        log.write(f"[{time.strftime('%H:%M:%S')}] {text}\n")
+def take_out_lines(job: Path, numbers: Collection[int]) -> None:
+    """Move them from results.jsonl to the log, so that their rows count as missing."""
+    with appending_rows(job):
+        lines = dict(enumerate((job / records.RESULTS).read_bytes().splitlines(), start=1))
+        for number in sorted(lines.keys() & numbers):
+            append_log(job, f"Took out a line: {lines.pop(number).decode(errors='replace')}")
+        write_atomically(job / records.RESULTS, b"".join(line + b"\n" for line in lines.values()))
 
 
 @contextmanager
@@ -89,7 +93,7 @@ def appending_rows(job: Path) -> Iterator[Callable[[Sequence[Row]], None]]:
     """Open a job's results.jsonl, which one process at a time may do."""
 
     def append(rows: Sequence[Row]) -> None:
-        lines = "".join(json.dumps({"format": FORMAT, **asdict(row)}) + "\n" for row in rows)
+        lines = "".join(json.dumps({"format": FORMAT, **vars(row)}) + "\n" for row in rows)
         remaining, length = lines.encode(), file.seek(0, os.SEEK_END)
         try:
             while remaining:

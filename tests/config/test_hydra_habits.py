@@ -3,7 +3,7 @@
 import pytest
 
 from runner import BadInput
-from runner.execute.selection import Selection
+from runner.execute.worker.selection import Selection
 
 GLOBAL = "# @package _global_\n"
 GEMM = f"{GLOBAL}defaults:\n  - override /workload: gemm\n"

@@ -6,7 +6,7 @@ import pytest
 
 import runner
 from runner import BadInput
-from runner.config.shared import saved_text
+from runner.config.config_files import saved_text
 from runner.store.records import PlannedCase
 
 CLEAN = "layer,M,N,K,count\nqkv,16,6144,64,24\ngate,16,256,64,24\nup,16,256,64,24\n"

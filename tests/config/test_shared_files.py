@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from runner import BadInput
 from runner.config import catalog
-from runner.config.shared import saved_text
+from runner.config.config_files import saved_text
 
 CLEAN = "workload: fp8_gemm\nsizes: [512, 1024]\nprecision: fp8_fast\nseed: 3\n"
 

@@ -11,10 +11,11 @@ import pytest
 import torch
 
 from runner import BadInput, Skip, files
-from runner.execute import toolchain
-from runner.measurement import device, memory, usable
-from runner.measurement.timers import TimerUnavailable, timer_class
-from runner.measurement.timers._base import finest_step_s
+from runner.execute.worker import toolchain
+from runner.measurement.device import identity as device
+from runner.measurement.device import memory, usable
+from runner.measurement.timing.timers import TimerUnavailable, timer_class
+from runner.measurement.timing.timers._base import finest_step_s
 
 GPU = torch.device("cuda", 0)
 FAULTS = """

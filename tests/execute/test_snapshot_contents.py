@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from runner.execute import headers, imported, native
+from runner.execute.provenance import headers, imported
+from runner.execute.worker import native
 from runner.store import snapshot
 
 SMALL = ("workload=gemm", "precision=fp32", "device=cpu", "sizes=8", "iterations=quick")

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import runner
-from runner.measurement import counters
+from runner.measurement.device import counters
 
 SMALL = ("workload=gemm", "precision=fp32", "device=cpu", "sizes=32", "iterations=quick")
 KERNELS = """

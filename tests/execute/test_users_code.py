@@ -7,8 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-
-from runner.execute.source import fingerprint
+from runner.execute.worker.importing import fingerprint
 
 SMALL = ("workload=gemm", "precision=fp32", "device=cpu", "sizes=32", "iterations=quick")
 RIGHT = "def work(a, b):\n    return a @ b\n"

@@ -4,14 +4,14 @@ import time
 
 import pytest
 import torch
+from runner.measurement.measure import Method, measure_functions
 
 import runner
 from runner.jitter import SHORTEST_GAP_S
-from runner.measurement import cupti, nvml
-from runner.measurement.device import gpu_uuid
-from runner.measurement.measure import Method, measure_functions
-from runner.measurement.spin import RULER, spin
-from runner.measurement.timers import TimerUnavailable
+from runner.measurement.device import cupti, nvml
+from runner.measurement.device.identity import gpu_uuid
+from runner.measurement.device.spin import KNOWN_LENGTH, spin
+from runner.measurement.timing.timers import TimerUnavailable
 from runner.policies import Sustained
 
 GPU = torch.device("cuda", 0)
@@ -19,7 +19,7 @@ TIMERS = ["kernel", "events", "graph", "wall"]
 
 
 def ruler(microseconds):
-    return lambda: spin(RULER, microseconds * 1e-6, GPU)
+    return lambda: spin(KNOWN_LENGTH, microseconds * 1e-6, GPU)
 
 
 def measure(call, **options):
@@ -44,7 +44,7 @@ def test_a_short_kernel_is_read_as_short_and_sampling_stops():
     assert 2e-6 < measured.median_s < 4e-6
     assert measured.stop in ("tight", "stalled")
     assert "launch-bound" in flag_names(measured)
-    assert measured.kernels == {RULER: 1}
+    assert measured.kernels == {KNOWN_LENGTH: 1}
 
 
 @pytest.mark.parametrize("cache", ["cold", "warm"])
@@ -149,7 +149,7 @@ def test_a_graph_that_the_call_replays_is_seen():
         ruler(30)()
         ruler(30)()
     measured = measure(graph.replay)
-    assert measured.kernels == {RULER: 2}
+    assert measured.kernels == {KNOWN_LENGTH: 2}
     assert 60e-6 < measured.median_s < 70e-6
 
 
@@ -197,7 +197,7 @@ def test_nvml_finds_the_card_by_uuid():
 
 
 def test_the_clocks_tick_is_measured():
-    from runner.measurement.timers._base import tick_s
+    from runner.measurement.timing.timers._base import tick_s
 
     is_hopper = torch.cuda.get_device_capability() == (9, 0)
     assert tick_s(GPU) == pytest.approx(32e-9, abs=2e-9) if is_hopper else tick_s(GPU) < 3e-6

@@ -1,7 +1,6 @@
 """Skipped work is wrong or charged in full, and honest work is judged as it is meant."""
 
 import pytest
-
 from runner.measurement.supply import Account
 
 CPU = "device=cpu"

@@ -1,10 +1,11 @@
 import pytest
 import torch
 
-from runner.measurement import accuracy, switches
-from runner.measurement.ceilings import over_limit
-from runner.measurement.evidence import unmet
-from runner.measurement.guarded import Guarded
+from runner.measurement.checking import accuracy
+from runner.measurement.device.ceilings import over_limit
+from runner.measurement.device.evidence import unmet
+from runner.measurement.inputs.guarded import Guarded
+from runner.measurement.isolation import switches
 
 
 def compare(output, reference, tolerance):

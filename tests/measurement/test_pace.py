@@ -8,9 +8,9 @@ import time
 
 import numpy as np
 import pytest
+from runner.measurement.pace import Usage, pace_of
 
 import runner
-from runner.measurement.pace import Usage, pace_of
 
 RULERS = (5e-5, 2e-5, 1e-5)
 

@@ -10,8 +10,9 @@ import torch
 
 import runner
 from runner.jitter import jitter_s
-from runner.measurement import cupti, sampling
-from runner.measurement.noise import jitter_flags, sample_flags
+from runner.measurement.device import cupti
+from runner.measurement.timing import sampling
+from runner.measurement.timing.noise import jitter_flags, sample_flags
 from runner.policies import Adaptive, Series
 from runner.statistics import median_interval
 
@@ -136,7 +137,7 @@ def test_measure_batches_a_very_short_call_and_says_that_it_was_warm():
 
 def test_measure_leaves_out_the_first_call_and_the_flush(monkeypatch):
     monkeypatch.setattr(
-        "runner.measurement.cache.Evictor.evict", lambda self, share: time.sleep(0.05)
+        "runner.measurement.timing.cache.Evictor.evict", lambda self, share: time.sleep(0.05)
     )
     lengths = itertools.chain([0.2], itertools.repeat(0.001))
     measured = runner.measure(lambda: time.sleep(next(lengths)), iterations="quick")

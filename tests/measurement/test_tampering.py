@@ -2,9 +2,9 @@ import sys
 import time
 
 import pytest
-
 import runner.execute.case  # noqa: F401  It loads every module that times a call.
-from runner.measurement.tampering import Seal
+
+from runner.measurement.isolation.tampering import Seal
 
 CLOCKS = sorted(
     (title, name)
@@ -16,7 +16,7 @@ CLOCKS = sorted(
 
 
 def test_the_search_finds_the_clocks_that_samples_come_from():
-    assert ("runner.measurement.timers.wall", "perf_counter") in CLOCKS
+    assert ("runner.measurement.timing.timers.wall", "perf_counter") in CLOCKS
     assert ("runner.measurement.pace", "thread_time") in CLOCKS
 
 

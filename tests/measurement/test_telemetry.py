@@ -6,9 +6,9 @@ from types import SimpleNamespace
 import pynvml
 import pytest
 
-from runner.measurement import nvml
-from runner.measurement.ceilings import operations_per_clock
-from runner.measurement.telemetry import Reading, Telemetry
+from runner.measurement.device import nvml
+from runner.measurement.device.ceilings import operations_per_clock
+from runner.measurement.device.telemetry import Reading, Telemetry
 
 
 def not_supported(*arguments):

@@ -11,7 +11,7 @@ import weakref
 import torch
 
 from runner import Call, Case, Implementation, Workload
-from runner.measurement.timers import wall
+from runner.measurement.timing.timers import wall
 
 
 def work(x):
@@ -266,7 +266,7 @@ class Slow(Planted):
 
 class Leak(Planted):
     def implementations(self):
-        from runner.measurement.memory import capacity
+        from runner.measurement.device.memory import capacity
 
         kept = []
 

@@ -7,7 +7,7 @@ from cuda.bindings import driver
 from shortcuts import Planted, skips_when, work
 
 from runner import Case, Workload
-from runner.measurement.spin import RULER, spin
+from runner.measurement.device.spin import KNOWN_LENGTH, spin
 
 side = functools.cache(torch.cuda.Stream)
 
@@ -19,7 +19,7 @@ def on_the_side(waits_for_inputs, is_waited_for):
             side().wait_stream(main)
         with torch.cuda.stream(side()):
             if not is_waited_for:
-                spin(RULER, 500e-6, x.device)
+                spin(KNOWN_LENGTH, 500e-6, x.device)
             output = work(x)
         if is_waited_for:
             main.wait_stream(side())

@@ -7,9 +7,9 @@ from datetime import datetime
 from pathlib import Path
 
 import pytest
+from runner.report.frame import read_jobs
 
 import runner
-from runner.report.frame import read_jobs
 from runner.report.page.runs import gather_runs
 from tests.report.browsing import FORMAT_1, H100, Table, plots, steady, unfold
 

@@ -3,7 +3,7 @@ import torch
 from torch.nn.functional import scaled_dot_product_attention
 
 from runner import BadInput, Problem, Sizes
-from runner.measurement import accuracy
+from runner.measurement.checking import accuracy
 from workloads.attention import Attention
 from workloads.attention import reference as reference_module
 from workloads.attention.inputs import Shape, draw

@@ -6,7 +6,7 @@ import torch
 
 import runner
 from runner import BadInput, Problem, Skip
-from runner.execute.loading import load_workload
+from runner.execute.worker.loading import load_workload
 from runner.kernels.fp8.recipe import Scaling
 from workloads.fp8_gemm import Fp8Gemm, rivals
 from workloads.fp8_gemm.operands import random_scale, tolerance

@@ -8,6 +8,7 @@ import torch
 
 from runner import BadInput, Case, Implementation, Problem, Sizes, Workload
 
+from ..common.options import checks_options
 from .inputs import Shape, draw, draw_plain
 from .reference import TOLERANCES, judge, reference
 from .rows import implementations
@@ -17,6 +18,7 @@ GRADIENT_SLACK = 3
 
 
 class Attention(Workload):
+    @checks_options
     def __init__(self, causal: bool | None = None) -> None:
         self.causal = causal
 
@@ -42,6 +44,7 @@ class Attention(Workload):
         keys_read = min(shape.keys, shape.queries) if causal else shape.keys
         return Case(
             inputs=(q, k, v),
+            fixed_range=True,  # Larger scores would magnify any rounding of q and k.
             kwargs={"causal": causal},
             reference=reference,
             compare=partial(judge, dtype=dtype, computes_in=problem.precision),

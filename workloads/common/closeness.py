@@ -14,7 +14,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from runner import BadInput, Findings
+from runner import Findings
 
 _CHUNK = 2**24
 
@@ -48,18 +48,12 @@ class _Tally:
     has_values: bool = False
 
 
-def check_limit(key: str, value: Any, at_most: float = math.inf) -> None:
-    is_number = isinstance(value, int | float) and not isinstance(value, bool)
-    if value is not None and not (is_number and 0 <= value <= at_most):
-        bounds = "of 0 or more" if at_most == math.inf else f"from 0 to {at_most:g}"
-        raise BadInput(f"{key} must be a number {bounds}, not {value!r}.")
-
-
 def updated_by(reference: Callable[..., Any], inputs: Sequence[Any]) -> tuple[int, ...]:
     """The positions of the inputs that the reference writes to. No suite's format says."""
     copies = [value.clone() if isinstance(value, Tensor) else value for value in inputs]
     versions = {i: value._version for i, value in enumerate(copies) if isinstance(value, Tensor)}
-    reference(*copies)
+    with torch.no_grad():
+        reference(*copies)
     return tuple(i for i, version in versions.items() if copies[i]._version != version)
 
 

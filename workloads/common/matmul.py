@@ -9,6 +9,7 @@ import torch
 from runner import Call, Case, Implementation, Problem, Skip
 
 from .cards import is_nvidia, refuse_rocm
+from .fp8 import accumulation_probes, widened_product
 from .operands import normal, spread
 
 # Per precision: the operands' type, the output's, the error that a right kernel stays under,
@@ -25,6 +26,8 @@ _PRECISIONS = {
     "int8": (torch.int8, torch.int32, 0.0, (7, 5)),
 }
 PRECISIONS = tuple(_PRECISIONS)
+#: The name of a problem whose second input is w[N,K], and not b[K,N].
+LINEAR = "linear"
 
 
 def torch_matmul(device: torch.device) -> dict[str, Implementation]:
@@ -39,10 +42,17 @@ def matmul_case(problem: Problem, device: torch.device) -> Case:
         raise Skip(f"torch has no gradient for a matmul in {problem.precision}: use mode=forward")
     _require_support(problem.precision, device)
     _set_switches(problem.precision)
-    a, b = _operands(problem.shape, operand, device, gradients)
+    is_linear = problem.name == LINEAR
+    a, b = _operands(problem.shape, operand, device, gradients, is_linear)
+    if is_linear:
+        b = b.t()
+    if gradients:
+        a, b = a.requires_grad_(), b.requires_grad_()
     return Case(
         inputs=(a, b),
-        reference=_reference,
+        fixed_range=True,  # The operands span their type already.
+        probes=accumulation_probes(k, not is_linear) if problem.precision == "fp8" else {},
+        reference=(lambda x, w: _reference(x, w.t())) if is_linear else _reference,
         tolerance=tolerance,
         dtype=output,
         flops=2 * m * n * k,
@@ -52,7 +62,11 @@ def matmul_case(problem: Problem, device: torch.device) -> Case:
 
 
 def _operands(
-    shape: tuple[int, ...], dtype: torch.dtype, device: torch.device, gradients: bool
+    shape: tuple[int, ...],
+    dtype: torch.dtype,
+    device: torch.device,
+    gradients: bool,
+    is_linear: bool,
 ) -> tuple[torch.Tensor, torch.Tensor]:
     m, n, k = shape
     # The 8-bit tensor cores want both operands contiguous along K.
@@ -60,10 +74,11 @@ def _operands(
         a, w = (torch.randint(-128, 128, (rows, k), dtype=dtype, device=device) for rows in (m, n))
         return a, w.t()
     a = normal((m, k), dtype, device)
-    b = normal((n, k), dtype, device).t() if dtype.itemsize == 1 else normal((k, n), dtype, device)
+    is_along_k = is_linear or dtype.itemsize == 1
+    b = normal((n, k), dtype, device).t() if is_along_k else normal((k, n), dtype, device)
     if gradients:
         # A gradient sums along M or N, where the scaled columns wouldn't cancel.
-        return a.to(dtype).requires_grad_(), b.to(dtype).requires_grad_()
+        return a.to(dtype), b.to(dtype)
     a, w = spread(a, b.t(), dtype)
     return a, w.t()
 
@@ -71,17 +86,19 @@ def _operands(
 class _Matmul(Implementation):
     def bind(self, problem: Problem, case: Case) -> Call:
         (a, b), (m, n, k) = case.inputs, problem.shape
+        b = b.t() if problem.name == LINEAR else b
         if problem.precision == "int8":
             if a.is_cuda and (m <= 16 or n % 8 or k % 8):
                 raise Skip("cuBLAS needs M over 16, and N and K in multiples of 8, for int8")
             return Call(partial(torch._int_mm, a, b))
         if problem.precision.startswith("fp8"):
-            if a.is_cuda and (n % 16 or k % 16):
+            if not a.is_cuda:
+                return Call(lambda: widened_product(a, b).to(case.dtype), emulated=True)
+            if n % 16 or k % 16:
                 raise Skip("cuBLAS needs N and K in multiples of 16 for FP8")
             one, fast = torch.ones((), device=a.device), problem.precision == "fp8_fast"
             return Call(
-                lambda: torch._scaled_mm(a, b, one, one, out_dtype=case.dtype, use_fast_accum=fast),
-                emulated=not a.is_cuda,
+                lambda: torch._scaled_mm(a, b, one, one, out_dtype=case.dtype, use_fast_accum=fast)
             )
         return Call(partial(torch.mm, a, b), emulated=not a.is_cuda and not _cpu_has(a.dtype))
 

@@ -36,7 +36,9 @@ def load_stored(entry: Entry, device: torch.device) -> dict[str, Tensor]:
             with safe_open(file, "pt") as tensors:
                 tensor = tensors.get_tensor(source.tensor_key)
         except SafetensorError as error:
-            hint = " If it is a Git LFS pointer, run `git lfs pull`." * ("header" in str(error))
+            hint = (
+                " If it is a Git LFS pointer, run `git lfs pull`." if "header" in str(error) else ""
+            )
             raise BadInput(f"Can't read input '{name}' from {file}: {error}.{hint}") from None
         shape = shape_of(spec, entry.axes)
         if (tensor.shape, tensor.dtype) != (shape, spec.torch_dtype):
@@ -50,8 +52,11 @@ def load_stored(entry: Entry, device: torch.device) -> dict[str, Tensor]:
 
 def make_inputs(
     entry: Entry, module: ModuleType, stored: dict[str, Tensor], device: torch.device
-) -> list[Any]:
-    """In the definition's order. An input that the line leaves out is random."""
+) -> tuple[list[Any], tuple[int, ...]]:
+    """In the definition's order, and the positions of those whose values have a meaning.
+
+    An input that the line leaves out is random.
+    """
     sources = entry.line.inputs
     scalars = {name: source.value for name, source in sources.items() if isinstance(source, Scalar)}
     given: dict[str, Any] = {**scalars, **stored}
@@ -63,11 +68,17 @@ def make_inputs(
             if not isinstance(made, dict) or name not in made:
                 raise BadInput(f"`{function}` must return a dict that has '{name}'.")
             given[name] = made[name].to(device) if isinstance(made[name], Tensor) else made[name]
+    inputs, meaningful = [], []
     with device:
-        return [
-            given[name] if name in given else _random(name, spec, entry)
-            for name, spec in entry.definition.inputs.items()
-        ]
+        for index, (name, spec) in enumerate(entry.definition.inputs.items()):
+            value = given[name] if name in given else _suited(name, spec, entry)
+            if value is None:
+                value = _plain(shape_of(spec, entry.axes), spec.torch_dtype)
+                value = value.item() if spec.shape is None else value
+            else:
+                meaningful.append(index)
+            inputs.append(value)
+    return inputs, tuple(meaningful)
 
 
 def _find(path: str, definition: Path) -> Path:
@@ -85,15 +96,16 @@ def _find(path: str, definition: Path) -> Path:
     )
 
 
-def _random(name: str, spec: TensorSpec, entry: Entry) -> Any:
-    shape, dtype = shape_of(spec, entry.axes), spec.torch_dtype
-    if spec.shape is None:
-        return _plain(shape, dtype).item()
-    if entry.suite == "sol" and dtype.is_floating_point and dtype.itemsize > 1:
-        suited = _by_name(name, (spec.description or "").lower(), shape, dtype)
-        if suited is not None:
-            return suited
-    return _plain(shape, dtype)
+def _suited(name: str, spec: TensorSpec, entry: Entry) -> Tensor | None:
+    dtype = spec.torch_dtype
+    if (
+        spec.shape is None
+        or entry.suite != "sol"
+        or not dtype.is_floating_point
+        or dtype.itemsize < 2
+    ):
+        return None
+    return _by_name(name, (spec.description or "").lower(), shape_of(spec, entry.axes), dtype)
 
 
 def _plain(shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:

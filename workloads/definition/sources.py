@@ -14,8 +14,10 @@ from filelock import FileLock
 
 from runner import BadInput, Skip, cache_dir
 from runner.files import write_atomically
+from runner.importing import import_file
+from runner.kernels.driver import architecture_flags
 
-from ..common.problem_files import attribute, import_file
+from ..common.problem_files import attribute
 from .formats import CompileOptions, Definition, Solution, Source, Spec
 
 MAX_SOURCES = 1000
@@ -25,7 +27,7 @@ _HEADERS = (".h", ".hpp", ".cuh")
 
 def reference_module(definition: Definition) -> ModuleType:
     folder = write_sources([Source("reference.py", definition.reference)])
-    return import_file(folder / "reference.py")
+    return import_file(folder / "reference.py", folder)
 
 
 def entry_function(solution: Solution, device: torch.device) -> Callable[..., Any]:
@@ -88,7 +90,10 @@ def _compile(spec: Spec, folder: Path, files: list[Path], device: torch.device) 
     link_flags = [flag for flag in options.ld_flags if with_cuda or flag != "-lcuda"]
     if with_cuda:  # A container often has libcuda.so nowhere else.
         link_flags.append(f"-L{cpp_extension.CUDA_HOME}/lib64/stubs")
-    card = torch.cuda.get_device_capability(device) if with_cuda else None
+    cuda_flags = list(options.cuda_cflags)
+    if with_cuda and not any("arch" in flag for flag in cuda_flags):
+        cuda_flags += architecture_flags()
+    card = (torch.cuda.get_device_capability(device), cuda_flags) if with_cuda else None
     name = f"solution_{_digest([folder.name, options, str(torch.__version__), card])}"
     build = cache_dir("definition") / name
     build.mkdir(exist_ok=True)
@@ -100,7 +105,7 @@ def _compile(spec: Spec, folder: Path, files: list[Path], device: torch.device) 
                 name,
                 list(map(str, files)),
                 extra_cflags=options.cflags,
-                extra_cuda_cflags=options.cuda_cflags,
+                extra_cuda_cflags=cuda_flags,
                 extra_ldflags=link_flags,
                 extra_include_paths=[str(folder)],
                 build_directory=str(build),

@@ -9,14 +9,15 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 import torch
 
 from runner import BadInput, Call, Case, Implementation, Problem, Sizes, Workload
 
-from ..common.closeness import check_limit, updated_by
+from ..common.closeness import updated_by
+from ..common.options import Limit, checks_options
 from ..common.problem_files import attribute, existing_path
 from .axes import shape_of
 from .catalog import Entry, json_files, read_entries
@@ -25,7 +26,6 @@ from .inputs import load_stored, make_inputs
 from .judging import judge, rule_of
 from .sources import entry_function, reference_module
 
-SUITES = ("auto", "flashinfer", "sol")
 _PRECISIONS = {
     "float4": "fp4",
     "float8": "fp8",
@@ -51,26 +51,23 @@ class _OpenEntry:
 
 
 class Definitions(Workload):
+    scored_against = "reference"
+
+    @checks_options
     def __init__(
         self,
         path: str | None = None,
-        suite: str = "auto",
-        atol: float | None = None,
-        rtol: float | None = None,
-        matched_ratio: float | None = None,
+        suite: Literal["auto", "flashinfer", "sol"] = "auto",
+        atol: Limit | None = None,
+        rtol: Limit | None = None,
+        matched_ratio: Annotated[float, msgspec.Meta(ge=0, le=1)] | None = None,
         zero_outputs: bool = False,
+        fixed_range: bool = False,
     ) -> None:
         place = existing_path("workload.path", path, "a definition's .json file, or a folder")
-        if suite not in SUITES:
-            raise BadInput(f"workload.suite is '{suite}'. Choose from: {', '.join(SUITES)}.")
-        if not isinstance(zero_outputs, bool):
-            raise BadInput(f"workload.zero_outputs must be true or false, not {zero_outputs!r}.")
-        check_limit("workload.atol", atol)
-        check_limit("workload.rtol", rtol)
-        check_limit("workload.matched_ratio", matched_ratio, at_most=1)
         limits = {"max_atol": atol, "max_rtol": rtol, "required_matched_ratio": matched_ratio}
         self.overrides = {key: value for key, value in limits.items() if value is not None}
-        self.zero_outputs = zero_outputs
+        self.zero_outputs, self.fixed_range = zero_outputs, fixed_range
         entries, self.unreadable = read_entries(place)
         self.entries = {
             (entry.name, entry.shape): entry if suite == "auto" else replace(entry, suite=suite)
@@ -83,9 +80,9 @@ class Definitions(Workload):
         if not sizes.shapes:
             return problems + [Problem((), self.precision, name) for name in self.unreadable]
         known = {problem.shape: "x".join(map(str, problem.shape)) for problem in problems}
-        for shape in (shape for shape in sizes.shapes if shape not in known):
+        if strangers := ["x".join(map(str, shape)) for shape in sizes.shapes if shape not in known]:
             raise BadInput(
-                f"`sizes` picks among the files' shapes, and none is {'x'.join(map(str, shape))}. "
+                f"`sizes` picks among the files' shapes, and none is {strangers[0]}. "
                 f"They start with {', '.join([*known.values()][:8])}."
             )
         wanted = set(sizes.shapes)
@@ -112,13 +109,14 @@ class Definitions(Workload):
         running = self.open = self.open or _OpenEntry(
             entry, reference_module(entry.definition), load_stored(entry, self.device)
         )
-        inputs = make_inputs(entry, running.module, running.stored, self.device)
+        inputs, of_a_kind = make_inputs(entry, running.module, running.stored, self.device)
         if running.mutates is None:
             running.mutates = updated_by(running.reference, inputs)
         by_rule = partial(judge, entry.definition, rule)
         return Case(
             inputs=tuple(inputs),
             mutates=running.mutates,
+            fixed_range=self.fixed_range or of_a_kind,
             reference=running.reference,
             compare=by_rule,
         )

@@ -6,12 +6,15 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Literal
+
+from msgspec import Meta
 
 from runner import BadInput
 
+from ..common.options import Count, Limit, Positive, Text
+
 DEFAULT_PROFILE_STEP = 10
-COMPILERS = ("inductor", "aot_eager")
 #: Timed images as (other rows, baseline), up to 1024 × 1024 pixels and above.
 SMALL_IMAGES, LARGE_IMAGES = (5, 2), (3, 1)
 
@@ -20,65 +23,33 @@ SMALL_IMAGES, LARGE_IMAGES = (5, 2), (3, 1)
 class Settings:
     """conf/workload/diffusion.yaml says what each key means."""
 
-    model: str | None = None
-    blocks: int | None = None
+    model: Text | None = None
+    blocks: Positive | None = None
     prompt: str = "A lighthouse on a basalt cliff at dusk, with a sign that reads OPEN LATE"
-    steps: int = 40
-    guidance: float = 1.0
+    steps: Positive = 40
+    guidance: Annotated[float, Meta(ge=1, le=1e6)] = 1.0
     kv_cache: bool = True
-    images: int | Sequence[int] | None = None
-    baseline_images: int | Sequence[int] | None = None
-    rows: Sequence[str] | None = None
-    compiler: str | None = None
+    images: Positive | list[Positive] | None = None
+    baseline_images: Positive | list[Positive] | None = None
+    compiler: Literal["inductor", "aot_eager"] | None = None
     emulate_casts: bool = False
-    calibration_prompts: Sequence[str] = (
+    calibration_prompts: Annotated[tuple[str, ...], Meta(min_length=1)] = (
         "A studio portrait of an old fisherman in soft window light",
         "An isometric drawing of a night market, with neon signs in the rain",
     )
-    calibration_steps: int = 4
-    scaling: str = "tensor"
-    gemm: str = "auto"
-    rank: int = 128
-    safety: Sequence[str] = ()
-    safety_worst: int | None = None
-    save: str | None = None
-    checkpoint: str | None = None
-    max_latent_error: float | None = None
-    min_psnr: float = 15.0
-    profile_step: int | None = None
+    calibration_steps: Positive = 4
+    scaling: Literal["tensor", "row"] = "tensor"
+    gemm: Literal["auto", "cublas"] = "auto"
+    rank: Count = 128
+    safety: tuple[str, ...] = ()
+    safety_worst: Count | None = None
+    save: Text | None = None
+    checkpoint: Text | None = None
+    max_latent_error: Limit | None = None
+    min_psnr: Limit = 15.0
+    profile_step: Count | None = None
 
     def __post_init__(self) -> None:
-        for key, least in {"steps": 1, "calibration_steps": 1, "rank": 0}.items():
-            _check_count(key, getattr(self, key), least)
-        for key, least in {"blocks": 1, "safety_worst": 0, "profile_step": 0}.items():
-            if getattr(self, key) is not None:
-                _check_count(key, getattr(self, key), least)
-        for key in ("images", "baseline_images"):
-            counts = getattr(self, key)
-            if counts is not None:
-                for count in counts if isinstance(counts, list | tuple) else [counts]:
-                    _check_count(key, count, 1)
-        for key in ("model", "save", "checkpoint"):
-            value = getattr(self, key)
-            if value is not None and not (isinstance(value, str) and value):
-                raise BadInput(f"workload.{key} must be a path or null, not {value!r}")
-        _check_number("guidance", self.guidance, 1)
-        _check_number("min_psnr", self.min_psnr, 0)
-        if self.max_latent_error is not None:
-            _check_number("max_latent_error", self.max_latent_error, 0)
-        _check_texts("safety", self.safety, least=0)
-        _check_texts("calibration_prompts", self.calibration_prompts, least=1)
-        if self.rows is not None:
-            _check_texts("rows", self.rows, least=1)
-        if self.compiler not in (None, *COMPILERS):
-            raise BadInput(f"workload.compiler is {' or '.join(COMPILERS)}, not {self.compiler!r}")
-        if self.scaling not in ("tensor", "row"):
-            raise BadInput(f"workload.scaling is tensor or row, not {self.scaling!r}")
-        if self.gemm not in ("auto", "cublas"):
-            raise BadInput(f"workload.gemm is auto or cublas, not {self.gemm!r}")
-        self._check_together()
-
-    def _check_together(self) -> None:
         if self.model and self.blocks:
             raise BadInput("workload.blocks is for the built-in model: drop it or workload.model")
         if self.profiled_step >= self.steps:
@@ -122,20 +93,3 @@ class Settings:
 
         images = count("images", defaults[0])
         return count("baseline_images", min(images, defaults[1])) if baseline else images
-
-
-def _check_count(key: str, value: Any, least: int) -> None:
-    if type(value) is not int or value < least:
-        raise BadInput(f"workload.{key} must be a whole number from {least} up, not {value!r}")
-
-
-def _check_number(key: str, value: Any, least: float) -> None:
-    if type(value) not in (int, float) or not least <= value < math.inf:
-        raise BadInput(f"workload.{key} must be a number from {least} up, not {value!r}")
-
-
-def _check_texts(key: str, value: Any, least: int) -> None:
-    listed = isinstance(value, list | tuple) and all(isinstance(item, str) for item in value)
-    if not listed or len(value) < least:
-        amount = "one or more strings" if least else "strings"
-        raise BadInput(f"workload.{key} must be a list of {amount}, not {value!r}")

@@ -9,6 +9,7 @@ from typing import Any
 
 from runner import BadInput, Case, Findings, Implementation, Problem, Sizes, Workload
 
+from ..common.options import converted
 from . import checkpoint, models, structure
 from .generate import Painter, Picture
 from .job import Job
@@ -22,7 +23,7 @@ class Diffusion(Workload):
     together = False
 
     def __init__(self, **keys: Any) -> None:
-        self.settings = Settings(**keys)
+        self.settings = Settings(**converted(Settings, keys))
         if missing := [name for name in NEEDS if find_spec(name) is None]:
             raise BadInput(
                 f"this workload needs {', '.join(missing)}: "
@@ -46,18 +47,12 @@ class Diffusion(Workload):
         return super().problems(sizes)
 
     def implementations(self) -> Mapping[str, Implementation]:
-        chosen = [f"{self.precision}_eager", f"{self.precision}_accelerated"]
-        possible = list(dict.fromkeys([BASELINE, "bf16_accelerated", *chosen]))
-        possible.append(f"{self.precision}_attention8")
-        names = self.settings.rows or [BASELINE, *chosen]
-        if unknown := [name for name in names if name not in possible]:
-            raise BadInput(
-                f"workload.rows has {unknown[0]}, and precision={self.precision} offers "
-                f"{', '.join(possible)}"
-            )
-        if self.settings.save and all(name.startswith("bf16") for name in names):
+        usual = [BASELINE, f"{self.precision}_eager", f"{self.precision}_accelerated"]
+        names = [BASELINE, "bf16_accelerated", *usual, f"{self.precision}_attention8"]
+        self.on_request = set(names) - set(usual)
+        if self.settings.save and self.precision == "bf16":
             raise BadInput("workload.save needs a quantized row: use precision=fp8 or nvfp4")
-        return {name: Row(self.job, name) for name in possible if name in names}
+        return {name: Row(self.job, name) for name in dict.fromkeys(names)}
 
     def case(self, problem: Problem) -> Case:
         request = self.job.request(problem.shape)

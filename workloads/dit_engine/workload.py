@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import torch
 
 from runner import BadInput, Case, Implementation, Problem, Sizes, Workload
 
+from ..common.options import Text, checks_options
 from .builtin import TOLERANCES, BuiltinDit, Compiled, Eager, Graphed
 from .engine_rows import BuiltinEngine, Job, UserEngine, check_finite
 from .fills import fill_input
-from .library import PACKAGES
-from .model import ARCHITECTURES, INPUTS, OUTPUT
+from .model import INPUTS, OUTPUT
 from .settings import InputRule, parse_engines, parse_inputs, parse_profiles
 from .shapes import sized
 
@@ -22,25 +22,22 @@ from .shapes import sized
 class DitEngine(Workload):
     together = False
 
+    @checks_options
     def __init__(
         self,
-        engines: Mapping[str, Any] | None = None,
-        inputs: Mapping[str, Any] | None = None,
-        profiles: Sequence[Sequence[int]] | None = None,
-        plugins: Sequence[str] = (),
-        runtime: str = "auto",
-        model: str = "auto",
+        engines: Any = None,
+        inputs: Any = None,
+        profiles: Any = None,
+        plugins: tuple[Text, ...] = (),
+        runtime: Literal["auto", "tensorrt", "tensorrt_rtx", "tensorrt_lean"] = "auto",
+        model: Literal["auto", "tiny", "small", "large"] = "auto",
     ) -> None:
         self.profiles = parse_profiles(
             "workload.profiles", [[1, 1024, 4096]] if profiles is None else profiles
         )
         self.engines = parse_engines({} if engines is None else engines, self.profiles)
         self.rules = parse_inputs({} if inputs is None else inputs)
-        if isinstance(plugins, str) or not all(isinstance(p, str) and p for p in plugins):
-            raise BadInput("workload.plugins must list libraries, .py files or module names")
-        self.plugins = tuple(plugins)
-        self.runtime = _choice("runtime", runtime, PACKAGES)
-        self.model = _choice("model", model, ARCHITECTURES)
+        self.plugins, self.runtime, self.model = plugins, runtime, model
         if not self.engines:
             _check_builtin_rules(self.rules)
         self._filled: dict[int, dict[str, torch.Tensor]] = {}
@@ -112,9 +109,3 @@ def _check_builtin_rules(rules: Mapping[str, InputRule]) -> None:
                 f"the built-in model's {name} has the shape [{', '.join(map(str, axes))}]: "
                 f"remove workload.inputs.{name}.shape"
             )
-
-
-def _choice(key: str, value: str, options: Sequence[str] | Mapping[str, Any]) -> str:
-    if value not in ("auto", *options):
-        raise BadInput(f"workload.{key} is {value!r}: use auto, {', '.join(options)}")
-    return value

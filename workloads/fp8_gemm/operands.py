@@ -43,14 +43,19 @@ def random_scale(k: int) -> float:
 def product(scaling: Scaling, x8: Tensor, w8: Tensor, *scales: Tensor) -> Tensor:
     # e4m3 products are exact in fp32, which halves a CPU's wait and errs by about 1e-7.
     wide = torch.float64 if x8.is_cuda else torch.float32
-    x, w = x8.to(wide), w8.to(wide)
+    return scaled_product(scaling, x8.to(wide), w8.to(wide), *scales)
+
+
+def scaled_product(scaling: Scaling, x: Tensor, w: Tensor, *scales: Tensor) -> Tensor:
+    """It may overwrite the wide operands."""
     if scaling is Scaling.TENSOR:
         return (x @ w.t()).mul_(scales[0])
     x_scales, w_scales = scales
-    if scaling is Scaling.BLOCK:
-        n, k = w.shape
-        x_scales = x_scales.repeat_interleave(BLOCK, 1)[:, :k]
-        w_scales = w_scales.repeat_interleave(BLOCK, 0)[:n].repeat_interleave(BLOCK, 1)[:, :k]
+    if scaling is Scaling.ROW:
+        return (x @ w.t()).mul_(x_scales).mul_(w_scales.t())
+    n, k = w.shape
+    x_scales = x_scales.repeat_interleave(BLOCK, 1)[:, :k]
+    w_scales = w_scales.repeat_interleave(BLOCK, 0)[:n].repeat_interleave(BLOCK, 1)[:, :k]
     return x.mul_(x_scales) @ w.mul_(w_scales).t()
 
 

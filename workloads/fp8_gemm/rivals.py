@@ -15,8 +15,8 @@ from runner import Call, Case, Findings, Implementation, Problem, Skip, measure
 from runner.kernels.fp8.recipe import Recipe, Scaling
 from runner.kernels.fp8.tuning import Gemm, tune
 
-from ..common.cards import refuse_rocm
-from .operands import is_fast, product
+from ..common.cards import is_hopper, is_nvidia, refuse_rocm
+from .operands import is_fast
 
 Function = TypeVar("Function", bound=Callable[..., object])
 
@@ -25,19 +25,27 @@ Function = TypeVar("Function", bound=Callable[..., object])
 _FINALISTS, _LOAD_S = 3, 0.5
 
 
+def library_of(scaling: Scaling, device: torch.device) -> str:
+    """What torch's scaled matmul calls on this GPU."""
+    if not is_nvidia(device):
+        return "torch"
+    has_row_scales = is_hopper(device) and _has_new_cublas()
+    return "cutlass" if scaling is Scaling.ROW and not has_row_scales else "cublas"
+
+
+def _has_new_cublas() -> bool:
+    return tuple(map(int, (torch.version.cuda or "0").split("."))) >= (12, 9)
+
+
 class ScaledMm(Implementation):
-    """torch's scaled matmul, which is cuBLASLt on a GPU."""
+    """torch's scaled matmul."""
 
     def __init__(self, scaling: Scaling) -> None:
         self.scaling = scaling
 
     def bind(self, problem: Problem, case: Case) -> Call:
         x8, w8, *scales = case.inputs
-        if x8.is_cuda:
-            self._require(problem, x8.device)
-        elif self.scaling is not Scaling.TENSOR:
-            # torch's CPU back end takes one scale per tensor only.
-            return Call(lambda: product(self.scaling, *case.inputs).bfloat16(), emulated=True)
+        self._require(problem, x8.device)
         if self.scaling is Scaling.BLOCK:
             return Call(_with_block_scales(*case.inputs))
         columns, x_scales, fast = w8.t(), scales[0], is_fast(problem)
@@ -45,8 +53,7 @@ class ScaledMm(Implementation):
         return Call(
             lambda: torch._scaled_mm(
                 x8, columns, x_scales, w_scales, out_dtype=torch.bfloat16, use_fast_accum=fast
-            ),
-            emulated=not x8.is_cuda,
+            )
         )
 
     def _require(self, problem: Problem, device: torch.device) -> None:
@@ -60,6 +67,8 @@ class ScaledMm(Implementation):
             raise Skip(f"cuBLAS needs M in multiples of 4 for block scales; got M={m}")
         if torch.cuda.get_device_capability(device)[0] != 9:
             raise Skip("cuBLAS takes these block scales on Hopper only")
+        if not _has_new_cublas():
+            raise Skip(f"cuBLAS has block scales from CUDA 12.9; torch has {torch.version.cuda}")
 
 
 def _with_block_scales(

@@ -1,7 +1,6 @@
-"""NVFP4 activation packing. `reference` and `kernel` also serve as plain functions."""
+"""NVFP4 activation packing."""
 
-from . import reference
 from .activations import capture_inputs
 from .workload import Nvfp4Pack
 
-__all__ = ["Nvfp4Pack", "capture_inputs", "reference"]
+__all__ = ["Nvfp4Pack", "capture_inputs"]

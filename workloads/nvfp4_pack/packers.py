@@ -10,11 +10,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from runner import Call, Case, Findings, Implementation, Problem, Skip
+from runner import BadInput, Call, Case, Findings, Implementation, Problem, Skip
 from runner.kernels.nvfp4 import reference
 
 from ..common.cards import refuse_rocm
 from .check import Packed
+
+THREADS = (64, 128, 256, 512)
 
 
 def _run(
@@ -40,7 +42,9 @@ class Reference(Implementation):
 
 
 class Ours(Implementation):
-    def __init__(self, convention: str, threads: int | None) -> None:
+    def __init__(self, convention: str, threads: int | None = None) -> None:
+        if threads not in (None, *THREADS):
+            raise BadInput(f"threads is {threads!r}. Choose from: {', '.join(map(str, THREADS))}.")
         self.convention, self.threads = convention, threads
 
     def bind(self, problem: Problem, case: Case) -> Call:

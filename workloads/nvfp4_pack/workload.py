@@ -6,44 +6,45 @@ import math
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
 
 import torch
+from msgspec import Meta
 from torch import Tensor
 
-from runner import BadInput, Case, Implementation, Problem, Sizes, Workload
+from runner import BadInput, Case, Problem, Sizes, Workload
 from runner.kernels.nvfp4 import reference
 
+from ..common.options import Text, checks_options
 from . import packers
 from .activations import matrix_shapes, read_matrix
 from .check import judge
 from .video import linear_inputs
 
-THREADS = (64, 128, 256, 512)
-DISTRIBUTIONS = ("gaussian", "outliers")
 OUTLIER_SHARE = 0.01
 OUTLIER_GAIN = 50
 
 
 class Nvfp4Pack(Workload):
+    @checks_options
     def __init__(
         self,
-        convention: str = "comfy",
-        threads: int | Sequence[int] | None = None,
+        convention: Literal["comfy", "torchao"] = "comfy",
         include_scale: bool = False,
-        distribution: str = "gaussian",
-        activations: str | None = None,
-        tensors: str | Sequence[str] | None = None,
-    ) -> None:
-        self.convention = _choice("convention", convention, reference.CONVENTIONS)
-        self.distribution = _choice("distribution", distribution, DISTRIBUTIONS)
-        self.include_scale = include_scale
-        self.threads = [_choice("threads", count, THREADS) for count in _listed("threads", threads)]
-        if not isinstance(activations, str | Path | None):
-            raise BadInput(f"workload.activations must be one file's path, not {activations!r}")
-        self.activations = None if activations is None else Path(activations)
+        distribution: Literal["gaussian", "outliers"] = "gaussian",
+        activations: Text | None = None,
         # The layers of an nn.Sequential have names that YAML reads as numbers.
-        self.tensors = [str(name) for name in _listed("tensors", tensors)]
+        tensors: str
+        | int
+        | float
+        | Annotated[list[str | int | float], Meta(min_length=1)]
+        | None = None,
+    ) -> None:
+        self.convention, self.distribution = convention, distribution
+        self.include_scale = include_scale
+        self.activations = None if activations is None else Path(activations)
+        listed = tensors if isinstance(tensors, list) else [tensors]
+        self.tensors = [str(name) for name in listed if name is not None]
         if self.tensors and not self.activations:
             raise BadInput("workload.tensors picks from a file: add workload.activations=FILE")
         #: The file's tensor for the current case, which is built many times.
@@ -58,13 +59,10 @@ class Nvfp4Pack(Workload):
             return super().problems(sizes)
         return [Problem(shape, self.precision, name) for name, shape in named.items()]
 
-    def implementations(self) -> dict[str, Implementation]:
-        widths: dict[str, int | None] = {f"ours_{count}": count for count in self.threads}
-        if len(widths) < 2:
-            widths = {"ours": self.threads[0] if self.threads else None}
+    def implementations(self) -> dict[str, Any]:
         return {
             "reference": packers.Reference(self.convention),
-            **{name: packers.Ours(self.convention, count) for name, count in widths.items()},
+            "ours": partial(packers.Ours, self.convention),
             **packers.installed_libraries(),
         }
 
@@ -101,18 +99,3 @@ def _rolled(x: Tensor) -> Tensor:
     blocks = 1 if columns % reference.BLOCK else columns // reference.BLOCK
     down, across = divmod(int(torch.randint(rows * blocks, (), device="cpu")), blocks)
     return x.roll((down, across * reference.BLOCK), (0, 1))
-
-
-def _choice(key: str, value: Any, choices: Sequence[Any]) -> Any:
-    if value not in choices:
-        options = ", ".join(map(str, choices))
-        raise BadInput(f"workload.{key} must be one of {options}, not {value!r}")
-    return choices[choices.index(value)]
-
-
-def _listed(key: str, value: Any) -> list[Any]:
-    if not isinstance(value, list | tuple):
-        return [] if value is None else [value]
-    if not value:
-        raise BadInput(f"workload.{key} is an empty list: name at least one, or leave it null")
-    return list(value)

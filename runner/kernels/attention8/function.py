@@ -1,4 +1,4 @@
-"""The public function: checks its arguments, and calls the operator that torch.compile sees."""
+"""The public function: checks its arguments, and runs the kernels."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from torch import Tensor
 from runner.kernels.arguments import check_type, common_gpu, on_device
 from runner.kernels.attention8 import kernel
 from runner.kernels.attention8.plan import WIDTHS, Plan
-from runner.kernels.operators import register
+from runner.kernels.operators import needs_operator, register
 
 #: Of one tensor, over its batch and heads. The kernels count them in 32 bits.
 MAX_TOKENS = 2**29
@@ -27,7 +27,8 @@ def attention(
     if scale is not None and not isinstance(scale, (int, float)):
         raise TypeError(f"scale must be a Python number, not {type(scale).__name__}")
     common_gpu(q=q, k=k, v=v)
-    return torch.ops.runner.attention(q, k, v, bool(causal), scale)
+    run = torch.ops.runner.attention if needs_operator("attention", q, k, v) else _launch
+    return run(q, k, v, bool(causal), scale)
 
 
 def _check(q: Tensor, k: Tensor, v: Tensor) -> None:
@@ -36,11 +37,6 @@ def _check(q: Tensor, k: Tensor, v: Tensor) -> None:
         if x.dim() != 4 or x.numel() == 0:
             raise ValueError(
                 f"{name} must be [batch, heads, tokens, width] and not empty, not {list(x.shape)}"
-            )
-        if x.requires_grad and torch.is_grad_enabled():
-            raise ValueError(
-                f"{name} requires a gradient, and attention has no backward pass: "
-                "call it under torch.no_grad()"
             )
     if k.shape != v.shape:
         raise ValueError(f"k and v must have one shape, not {list(k.shape)} and {list(v.shape)}")

@@ -9,7 +9,7 @@ from runner.kernels.arguments import check_matrix, check_type, common_gpu
 from runner.kernels.fp8 import tuning
 from runner.kernels.fp8.recipe import BLOCK, Launch, Recipe, Scaling
 from runner.kernels.integers import ceil_div
-from runner.kernels.operators import detached, register
+from runner.kernels.operators import needs_operator, register
 
 _MOST_FORMS = 2**14
 _ONE_VALUE = (), (1,), (1, 1)
@@ -32,9 +32,8 @@ def fp8_gemm(
 
     The first call with a shape of weight compiles the kernels for every M. No call times one.
     """
-    if torch.compiler.is_compiling():
-        tensors = map(detached, (x8, w8, x_scales, w_scales, bias))
-        return torch.ops.runner.fp8_gemm(*tensors, bool(fast))
+    if needs_operator("fp8_gemm", x8, w8, x_scales, w_scales, bias):
+        return torch.ops.runner.fp8_gemm(x8, w8, x_scales, w_scales, bias, bool(fast))
     return _run(x8, w8, x_scales, w_scales, bias, bool(fast))
 
 

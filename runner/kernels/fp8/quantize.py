@@ -14,7 +14,7 @@ from runner.kernels import driver
 from runner.kernels.arguments import check_matrix, check_scale, common_gpu, on_device
 from runner.kernels.fp8.recipe import BLOCK
 from runner.kernels.integers import ceil_div
-from runner.kernels.operators import detached, register
+from runner.kernels.operators import needs_operator, register
 
 SOURCE = Path(__file__).with_name("quantize.cu")
 #: A block of threads holds a whole row.
@@ -37,11 +37,11 @@ def quantize_fp8(
     if scale is not None and scaling != "tensor":
         raise ValueError(f"{scaling} scales are always computed: leave out scale")
     kind = "weight_block" if weight and scaling == "block" else scaling
-    if not torch.compiler.is_compiling():
+    if not needs_operator("quantize_fp8", x, scale):
         return _with_own_scales(x, kind) if scale is None else (_with_scale(x, scale), scale)
     if scale is None:
-        return torch.ops.runner.quantize_fp8(detached(x), kind)
-    return torch.ops.runner.quantize_fp8_with(detached(x), detached(scale)), scale
+        return torch.ops.runner.quantize_fp8(x, kind)
+    return torch.ops.runner.quantize_fp8_with(x, scale), scale
 
 
 def _with_own_scales(x: Tensor, kind: str) -> tuple[Tensor, Tensor]:

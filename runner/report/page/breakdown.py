@@ -12,8 +12,9 @@ from typing import NamedTuple
 from runner.report import units
 from runner.report.page import fields
 from runner.report.page.blocks import Block, Cell, Choice, Section, Text
-from runner.report.page.entries import Entry, grouped
+from runner.report.page.entries import Entry
 from runner.report.page.fields import Field
+from runner.report.selection import grouped
 
 #: The first match counts. torch.compile names a kernel after the operators near it, so its own
 #: prefix comes before those.
@@ -57,7 +58,7 @@ def kind_of(kernel: str) -> str:
 
 def breakdown_section(entries: Sequence[Entry]) -> Section | None:
     answers, options = [], []
-    for workload, rows in grouped(entries, lambda entry: entry.raw.workload).items():
+    for workload, rows in grouped(entries, lambda entry: entry.row.workload).items():
         answer = [Text(text, "answer", subject=workload) for text in _answer(rows)]
         if blocks := [*_stages(rows), *_kinds(rows), *_kernels(rows), *_counters(rows)]:
             options.append((workload, [*answer, *blocks]))
@@ -71,7 +72,9 @@ def breakdown_section(entries: Sequence[Entry]) -> Section | None:
 
 def _kernel_times(row: Entry) -> dict[str, float]:
     """Only `ok` rows have times."""
-    return {name: time for name, time in row.raw.kernel_times_s.items() if time > 0 and row.is_ok}
+    return {
+        name: time for name, time in row.row.kernel_times_s.items() if time > 0 and row.is_ranked
+    }
 
 
 def _shares_by_kind(row: Entry) -> dict[str, float]:
@@ -84,20 +87,22 @@ def _shares_by_kind(row: Entry) -> dict[str, float]:
 
 def _stages_of(row: Entry) -> Iterator[_Part]:
     """The stages up to `load`, which holds them, are the set-up. The others are within a call."""
-    stages = {name: times for name, times in row.raw.stages_s.items() if times}
+    stages = {name: times for name, times in row.row.stages_s.items() if times}
     names = list(stages)
     set_up = names[: names.index("load") + 1] if "load" in names else []
-    calls = max(row["samples"] / row["repeats"], 1)
-    for name in names[len(set_up) :] if row.is_ok else ():
+    if not (row.is_ranked and row.times):
+        return
+    calls = max(row.times.samples / row.repeats, 1)
+    for name in names[len(set_up) :]:
         each, times = median(stages[name]), len(stages[name]) / calls
-        yield _Part(row, name, times, each, sum(stages[name]) / calls / row["mean_s"])
+        yield _Part(row, name, times, each, sum(stages[name]) / calls / row.times.mean_s)
 
 
 def _answer(rows: Sequence[Entry]) -> Iterator[str]:
     """About the longest call, where there is the most to gain."""
     known = [row for row in rows if _kernel_times(row) or any(_stages_of(row))]
-    for row in sorted(known, key=lambda row: -row["median_s"])[:1]:
-        text = f"The longest call is {row.name}{row.in_run}, at {units.seconds(row['median_s'])}."
+    for row in sorted(known, key=lambda row: -row.median_s)[:1]:
+        text = f"The longest call is {row.name}{row.in_run}, at {units.seconds(row.median_s)}."
         if stage := max(_stages_of(row), key=lambda part: part.share or 0, default=None):
             text += f" Its stage {stage.name} takes {stage.share:.0%}."
         if _kernel_times(row):
@@ -152,9 +157,9 @@ def _kernels(rows: Sequence[Entry]) -> Iterator[Block]:
     for row in rows:
         times = _kernel_times(row)
         total = sum(times.values())
-        for name in sorted(row.raw.kernels | times, key=lambda name: -times.get(name, 0)):
+        for name in sorted(row.row.kernels | times, key=lambda name: -times.get(name, 0)):
             time = times.get(name)
-            parts.append(_Part(row, name, row.raw.kernels.get(name), time, time and time / total))
+            parts.append(_Part(row, name, row.row.kernels.get(name), time, time and time / total))
     if parts:
         columns = [
             *fields.keys(rows),
@@ -173,15 +178,15 @@ def _counters(rows: Sequence[Entry]) -> Iterator[Block]:
             value = row.figure(column)
             return fields.percent(None if value is None else value / 100)
 
-        return Field(_COUNTERS[column], read, "bar", "lead" * (column != "occupancy_pct"))
+        return Field(_COUNTERS[column], read, "bar", "" if column == "occupancy_pct" else "lead")
 
-    if counted := [row for row in rows if isinstance(row["counted_kernel"], str)]:
+    if counted := [row for row in rows if row.row.metrics.get("counted_kernel")]:
         columns = [
             *fields.keys(counted),
             *map(bar, _COUNTERS),
             fields.metric("registers"),
             fields.metric("spill_bytes", "spills"),
-            Field("kernel", lambda row: row["counted_kernel"], "code"),
+            Field("kernel", lambda row: str(row.row.metrics["counted_kernel"]), "code"),
         ]
         yield Text("Counters", "subheading")
         yield fields.table("Counters", counted, columns, in_details=True)

@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
-
-import pandas as pd
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from runner.flags import Flag
 from runner.report import units
 from runner.report.compare import DEFAULT_THRESHOLD, Comparison, compare
 from runner.report.differences import differences
-from runner.report.history import METHOD, origin_of, timelines
+from runner.report.history import METHOD, timelines
 from runner.report.page import fields
 from runner.report.page.blocks import (
     Axis,
@@ -29,11 +27,12 @@ from runner.report.page.blocks import (
     Text,
     Tone,
 )
-from runner.report.page.entries import Entry, differing
+from runner.report.page.entries import Entry
 from runner.report.page.fields import Field
+from runner.report.page.phrases import listed, without_folders
 from runner.report.page.scaling import time_of
-from runner.report.page.words import count, listed, without_folders
-from runner.report.tables import remarks
+from runner.report.selection import varying
+from runner.report.units import count
 from runner.report.verdict import Judgement, Verdict, methods_of
 from runner.workload import BadInput
 
@@ -48,9 +47,7 @@ _TONES: dict[str, Tone] = {
     "unmeasured": "quiet",
 }
 #: What can move a time without any change in the code, and doesn't widen its interval.
-_DISTURBANCES = (Flag.SHARED_GPU, Flag.THROTTLED, Flag.DRIFTING)
-#: By the `id` of the stored row, which a frame's records keep as `raw`.
-_ByRow = dict[int, Entry]
+_DISTURBANCES = (Flag.SHARED_GPU, Flag.SHARED_CPU, Flag.THROTTLED, Flag.DRIFTING)
 
 
 class Change(NamedTuple):
@@ -67,33 +64,32 @@ class Change(NamedTuple):
 
     @property
     def other_method(self) -> str:
-        names = differing([self.old, self.new], [*METHOD, "device_name", "mode"])
-        return ", ".join(f"{self.old[name]} → {self.new[name]}" for name in names)
+        names = varying([self.old, self.new], [*METHOD, "device_name", "mode"])
+        return ", ".join(f"{self.old.columns[name]} → {self.new.columns[name]}" for name in names)
 
     @property
     def disturbances(self) -> str:
-        sides = {"old": remarks(self.old), "new": remarks(self.new)}
+        sides = {"old": self.old.notes, "new": self.new.notes}
         found = ((side, flag.value) for side in sides for flag in _DISTURBANCES)
         return ", ".join(f"{side}: {name}" for side, name in found if name in sides[side])
 
 
-def changes_section(frame: pd.DataFrame, entries: Sequence[Entry], paths: int) -> Section | None:
+def changes_section(entries: Sequence[Entry], paths: int) -> Section | None:
     if len({entry.run for entry in entries}) < 2:
         return None
     sides = [[entry for entry in entries if entry.run.side == side] for side in (0, 1)]
-    by_row = {id(entry.raw): entry for entry in entries}
     comparison, notes = None, []
     if paths == 2 and all(sides):
         try:
-            comparison = _compared(frame, *sides)
+            comparison = compare(sides[0], sides[1], DEFAULT_THRESHOLD)
         except BadInput as error:
             notes.append(Text(f"The two paths are not compared as old and new. {error}"))
     if comparison:
-        changes = _changes(comparison.judged, by_row)
+        changes = [Change(pair.new, pair.old, pair.found) for pair in comparison.pairs]
         old, new = (listed(entry.run.name for entry in side) for side in sides)
         scope, more = f"From {old} to {new}", _about_comparison(comparison, changes)
     else:
-        changes, more = _over_time(frame, by_row)
+        changes, more = _over_time(entries)
         scope = "Each row against its last earlier run"
     if not (changes or comparison or notes):
         return None
@@ -107,23 +103,7 @@ def changes_section(frame: pd.DataFrame, entries: Sequence[Entry], paths: int) -
     return Section("changes", "Changes", "What changed?", answers, blocks)
 
 
-def _compared(frame: pd.DataFrame, old: list[Entry], new: list[Entry]) -> Comparison:
-    def side(entries: list[Entry]) -> pd.DataFrame:
-        rows = frame.iloc[[entry.number for entry in entries]]
-        rows.attrs = {"swept": list({key: 0 for each in entries for key in each.job.plan.swept})}
-        return rows
-
-    return compare(side(old), side(new), DEFAULT_THRESHOLD)
-
-
-def _changes(judged: Iterable[tuple[Any, Any, Judgement]], entries: _ByRow) -> list[Change]:
-    return [
-        Change(entries[id(new["raw"])], entries[id(old["raw"])], found)
-        for old, new, found in judged
-    ]
-
-
-def _about_comparison(comparison: Comparison, changes: Sequence[Change]) -> list[Block]:
+def _about_comparison(comparison: Comparison[Entry], changes: Sequence[Change]) -> list[Block]:
     blocks: list[Block] = [Text(warning, "note", "unsure") for warning in comparison.warnings]
     mean = comparison.geomean
     geomean = [f"The geomean of new over old time is {mean:.3f}."] if mean else []
@@ -144,14 +124,11 @@ def _method(command: str, sentences: Sequence[str]) -> Text:
     return Text(" ".join([start, *sentences]))
 
 
-def _over_time(frame: pd.DataFrame, by_row: _ByRow) -> tuple[list[Change], list[Block]]:
-    origins = {path: origin_of(path) for path in {entry.job.path for entry in by_row.values()}}
+def _over_time(entries: Sequence[Entry]) -> tuple[list[Change], list[Block]]:
     changes, plots = [], []
-    for steps in timelines(frame, origins, DEFAULT_THRESHOLD):
-        rows = [by_row[id(step.row["raw"])] for step in steps]
-        own = _changes(
-            ((each.previous, each.row, each.found) for each in steps if each.found), by_row
-        )
+    for steps in timelines(entries, DEFAULT_THRESHOLD):
+        rows = [step.result for step in steps]
+        own = [Change(s.result, s.previous, s.found) for s in steps if s.previous and s.found]
         changes += own
         if own and len(rows) > 2:
             plots.append((min(change.severity for change in own), _timeline(rows)))
@@ -165,19 +142,19 @@ def _over_time(frame: pd.DataFrame, by_row: _ByRow) -> tuple[list[Change], list[
 
 def _timeline(rows: Sequence[Entry]) -> Plot:
     points = [
-        Point(place, row["median_s"], row.number, *time_of(row)[1:])
+        Point(place, row.median_s, row.number, *time_of(row)[1:])
         for place, row in enumerate(rows)
-        if row.is_ok
+        if row.is_ranked
     ]
     # On a tighter scale, noise would look like a step.
     span = [point.y * (1 + side * 2 * DEFAULT_THRESHOLD) for point in points for side in (-1, 1)]
     last = rows[-1]
-    setting = last.describe(name for name in last.conditions if not differing(rows, [name]))
+    setting = last.describe(name for name in last.conditions if not varying(rows, [name]))
     return Plot(
-        " ".join(filter(None, [last.raw.workload, last.place, last.params, setting])),
+        " ".join(filter(None, [last.row.workload, last.place, last.params, setting])),
         Axis(labels=[row.run.name for row in rows]),
         Axis("time", "s", span=span),
-        [Series(last.raw.impl, last.raw.impl, points, joined=True)],
+        [Series(last.row.impl, last.row.impl, points, joined=True)],
         rows=[row.number for row in rows],
     )
 
@@ -189,17 +166,17 @@ def _answers(scope: str, changes: Sequence[Change]) -> Iterator[Text]:
     for wanted in (("broken", "slower"), ("faster",)):
         for change in [each for each in changes if str(each.found.verdict) in wanted][:1]:
             new, old, found = change
-            what = f"is now {new['status']}"
-            if new.is_ok:
-                times = f"{units.seconds(found.old_s)} → {units.seconds(found.new_s)}"
+            what = f"is now {new.status}"
+            if new.is_ranked:
+                times = f"{units.seconds(old.median_s)} → {units.seconds(new.median_s)}"
                 more = "more" if found.ratio > 1 else "less"
                 what = f"takes {abs(found.ratio - 1):.1%} {more} time: {times}"
             runs = f"{old.run.name} → {new.run.name}"
             runs += f", but measured as {change.other_method}" if change.other_method else ""
-            runs += f"; {change.disturbances}" * bool(change.disturbances)
+            runs += f"; {change.disturbances}" if change.disturbances else ""
             tone = _TONES[str(found.verdict)]
             word = "Worst" if tone == "bad" else "Best"
-            yield Text(f"{new.raw.workload} {new.name} {what} ({runs}).", "answer", tone, word)
+            yield Text(f"{new.row.workload} {new.name} {what} ({runs}).", "answer", tone, word)
 
 
 def _table(changes: Sequence[Change], named: bool) -> Table:
@@ -228,9 +205,6 @@ def _table(changes: Sequence[Change], named: bool) -> Table:
             f"{low - 1:+.1%} to {high - 1:+.1%}", high / middle, verdict(change).tone, shape
         )
 
-    def time(entry: Entry, seconds: float) -> Cell | str:
-        return fields.number("_s", seconds) if entry.is_ok else fields.status(entry)
-
     def note(change: Change) -> str:
         parts = change.found.why or change.other_method, change.disturbances
         return "; ".join(filter(None, parts))
@@ -242,9 +216,9 @@ def _table(changes: Sequence[Change], named: bool) -> Table:
             *fields.keys([change.new for change in changes]),
             Field("verdict", verdict, "text", "lead"),
             Field("change", ratio, role="lead"),
-            Field("new", lambda each: time(each.new, each.found.new_s), role="lead"),
-            Field("old", lambda each: time(each.old, each.found.old_s)),
-            Field("old run", lambda each: each.old.run.name * named, "text"),
+            Field("new", lambda each: fields.time_or_status(each.new), role="lead"),
+            Field("old", lambda each: fields.time_or_status(each.old)),
+            Field("old run", lambda each: each.old.run.name if named else "", "text"),
             Field("interval", interval, "box"),
             Field("note", note, "prose"),
         ],

@@ -7,31 +7,30 @@ from typing import Any
 
 from runner.report import units
 from runner.report.page.entries import Entry
-from runner.report.page.words import without_folders
-from runner.report.tables import is_baseline, remarks, speedup_text, uncertainty
+from runner.report.page.phrases import without_folders
+from runner.report.tables import speedup_text, uncertainty
 
 #: The page has these in other forms, or in its verdicts.
-_SHOWN_ELSEWHERE = {"raw", "folder", "run", "flags", "reason", "kernels", "swept", "process_paces"}
+_SHOWN_ELSEWHERE = {"run", "flags", "reason", "kernels", "swept"}
 _MOST_SAMPLES = 300_000
 _MOST_OF_A_ROW = 500
 
 
 def details_of(entries: Sequence[Entry]) -> dict[str, Any]:
     """The columns' names and the commands are listed once, as there may be very many rows."""
-    columns = (
-        [name for name in entries[0].record if name not in _SHOWN_ELSEWHERE] if entries else []
-    )
+    names = dict.fromkeys(name for entry in entries for name in entry.columns)
+    columns = [name for name in names if name not in _SHOWN_ELSEWHERE]
     jobs = {entry.job.path: entry for entry in entries}
     commands = {path: index for index, path in enumerate(jobs)}
     most = min(max(_MOST_SAMPLES // max(len(entries), 1), 10), _MOST_OF_A_ROW)
     rows = [
         {
-            "name": f"{entry.raw.workload} {entry.name}",
+            "name": f"{entry.row.workload} {entry.name}",
             "run": entry.run.name,
-            "impl": entry.raw.impl,
+            "impl": entry.row.impl,
             "command": commands[entry.job.path],
             "outcome": _outcome(entry),
-            "notes": [without_folders(text) for text in remarks(entry).values()],
+            "notes": [without_folders(text) for text in entry.notes.values()],
             "values": [_value(entry, name) for name in columns],
             **_samples(entry, most),
         }
@@ -45,19 +44,22 @@ def details_of(entries: Sequence[Entry]) -> dict[str, Any]:
 
 
 def _outcome(entry: Entry) -> str:
-    if not entry.is_ok:
-        return entry["status"]
-    margin = uncertainty(entry)
-    parts = [units.seconds(entry["median_s"]) + f" ±{margin}" * (margin != units.BLANK)]
-    if rate := entry.figure("rate"):
-        parts.append(f"{units.significant(rate)} {entry['unit']}")
-    if entry.figure("speedup") and not is_baseline(entry):
-        parts.append(f"{speedup_text(entry)} as fast as {entry['baseline']}")
+    if not entry.times:
+        return entry.status.value
+    parts = [
+        units.seconds(entry.median_s) + (f" ±{uncertainty(entry)}" if entry.has_interval else "")
+    ]
+    if not entry.is_ranked:
+        parts.append(entry.status.value)
+    if rate := entry.rate:
+        parts.append(f"{units.significant(rate)} {entry.unit}")
+    if entry.speedup and not entry.is_baseline:
+        parts.append(f"{speedup_text(entry)} as fast as {entry.columns['baseline']}")
     return " · ".join(parts)
 
 
 def _value(entry: Entry, column: str) -> str:
-    value = entry[column]
+    value = entry.columns.get(column)
     if units.is_blank(value):
         return ""
     text = units.cell(column, value)
@@ -65,6 +67,6 @@ def _value(entry: Entry, column: str) -> str:
 
 
 def _samples(entry: Entry, most: int) -> dict[str, Any]:
-    samples = entry.raw.samples_s if entry.is_ok else []
+    samples = entry.row.samples_s if entry.times else []
     stride = (len(samples) - 1) // most + 1 or 1
     return {"samples": [float(f"{each:.4g}") for each in samples[::stride]], "stride": stride}

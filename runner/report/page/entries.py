@@ -3,92 +3,63 @@
 from __future__ import annotations
 
 import math
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, fields
 from functools import cached_property
-from typing import Any, TypeVar
-
-import pandas as pd
 
 from runner.report import units
-from runner.report.compare import swept_keys
-from runner.report.frame import width_of
+from runner.report.compare import further_keys
 from runner.report.history import METHOD
+from runner.report.page.phrases import folders_to_keep, without_folders
 from runner.report.page.runs import Run
-from runner.report.page.words import folders_to_keep, without_folders
-from runner.report.totals import rank
-from runner.store.read import StoredJob
-from runner.store.records import Row
-
-Item = TypeVar("Item")
-Key = TypeVar("Key", bound=Hashable)
+from runner.report.result import Result
+from runner.report.selection import grouped, varying
 
 _SPEAK_FOR_THEMSELVES = ("precision", "device_name", "mode", "regime", "label")
 
 
-@dataclass(eq=False)
-class Entry:
+@dataclass(eq=False, kw_only=True)
+class Entry(Result):
     number: int
-    record: dict[Any, Any]
     run: Run
-    job: StoredJob
     #: The columns, besides size and case, in which the rows of its workload differ.
     conditions: list[str] = field(default_factory=list)
     #: For a sentence about the row, if its workload has several runs.
     in_run: str = ""
-    #: Half the width of its speed-up's interval, as a logarithm. Few samples give their range.
-    margin: float = 0.0
     kept_folders: int = 0
-
-    def __getitem__(self, column: str) -> Any:
-        return self.record.get(column)
 
     def figure(self, column: str) -> float | None:
         """None unless it is a finite number, as a workload may put anything in a metric."""
-        value = self[column]
-        return value if type(value) in (int, float) and abs(value) < math.inf else None
-
-    @property
-    def raw(self) -> Row:
-        return self.record["raw"]
-
-    @property
-    def is_ok(self) -> bool:
-        return self["status"] == "ok"
+        value = self.columns.get(column)
+        return value if isinstance(value, int | float) and abs(value) < math.inf else None
 
     @property
     def computes_in(self) -> str:
         """A rival may work in another precision than its job's, and say so in this column."""
-        own = self["computes_in"]
-        return own if isinstance(own, str) else self.raw.precision
+        own = self.row.metrics.get("computes_in")
+        return own if isinstance(own, str) else self.row.precision
 
     @property
     def volume(self) -> float:
-        lengths = (part[:30] for part in self.raw.size.split("x") if part.isdecimal())
+        lengths = (part[:30] for part in self.row.size.split("x") if part.isdecimal())
         return min(math.prod(map(float, lengths)), 1e300)
 
     @property
-    def contest(self) -> tuple[object, ...]:
-        """Shared by the rows that were measured against each other."""
-        return self.job.path, self.raw.precision, self.raw.size, self.raw.case
-
-    @property
     def place(self) -> str:
-        return f"{self.raw.case} {self.raw.size}".strip()
+        return f"{self.row.case} {self.row.size}".strip()
 
     @property
     def params(self) -> str:
-        return self.label(self.raw.params) if self.raw.params else ""
+        return self.label(self.row.params) if self.row.params else ""
 
-    def label(self, value: Any) -> str:
+    def label(self, value: object) -> str:
         """The value of a swept key or of params, which may hold a path."""
         return without_folders(units.label(value), self.kept_folders)
 
     def describe(self, columns: Iterable[str]) -> str:
-        known = (name for name in columns if not units.is_blank(self[name]))
+        known = (name for name in columns if not units.is_blank(self.columns.get(name)))
         return " ".join(
-            f"{name}=" * (name not in _SPEAK_FOR_THEMSELVES) + self.label(self[name])
+            ("" if name in _SPEAK_FOR_THEMSELVES else f"{name}=") + self.label(self.columns[name])
             for name in known
         )
 
@@ -99,28 +70,26 @@ class Entry:
     @cached_property
     def name(self) -> str:
         """Within its run and workload."""
-        return " ".join(filter(None, [self.raw.impl, self.params, self.place, self.setting]))
+        return " ".join(filter(None, [self.row.impl, self.params, self.place, self.setting]))
 
 
-def entries_of(frame: pd.DataFrame, runs: Sequence[Run]) -> list[Entry]:
-    """The frame must have its `raw` rows. An entry's number is its place in the frame."""
-    homes = {job.path: (run, job) for run in runs for job in run.jobs}
-    rows = enumerate(frame.to_dict("records"))
-    entries = [Entry(number, row, *homes[row["folder"]]) for number, row in rows]
-    candidates = dict.fromkeys(["device_name", "precision", *swept_keys(frame), "mode", "regime"])
-    for members in grouped(entries, lambda entry: entry.raw.workload).values():
-        conditions = differing(members, [*candidates, *_note_fallbacks(members)])
-        several = len({entry.run for entry in members}) > 1
-        for entry in members:
-            entry.conditions, entry.in_run = conditions, f" (run {entry.run.name})" * several
-        values = (entry[name] for entry in members for name in (*conditions, "params"))
+def entries_of(results: Sequence[Result], runs: Sequence[Run]) -> list[Entry]:
+    homes = {job.path: run for run in runs for job in run.jobs}
+    entries = []
+    for number, result in enumerate(results):
+        own = {each.name: getattr(result, each.name) for each in fields(Result)}
+        entries.append(entry := Entry(**own, number=number, run=homes[result.job.path]))
+        # Two directories may have one name, and their runs must still count as two.
+        entry.run_name = entry.run.name
+    candidates = ["device_name", "precision", *further_keys(results), "mode", "regime"]
+    for members in grouped(entries, lambda entry: entry.row.workload).values():
+        conditions = varying(members, [*candidates, *_note_fallbacks(members)])
+        has_several_runs = len({entry.run for entry in members}) > 1
+        values = (entry.columns.get(name) for entry in members for name in (*conditions, "params"))
         kept = folders_to_keep(units.label(value) for value in values if "/" in str(value))
         for entry in members:
-            entry.kept_folders = kept
-    by_name = {(entry.contest, entry.raw.name): entry for entry in entries}
-    for entry in (entry for entry in entries if entry.figure("speedup")):
-        baseline = by_name[entry.contest, entry["baseline"]]
-        entry.margin = math.hypot(width_of(entry), width_of(baseline))
+            entry.conditions, entry.kept_folders = conditions, kept
+            entry.in_run = f" (run {entry.run.name})" if has_several_runs else ""
     return entries
 
 
@@ -128,27 +97,7 @@ def _note_fallbacks(entries: Sequence[Entry]) -> Iterator[str]:
     """Adds a column for a swept method that a row didn't get, or two jobs would look alike."""
     for name in METHOD:
         asked = {entry: entry.job.plan.swept.get(name) for entry in entries}
-        if any(entry[name] and value not in (None, entry[name]) for entry, value in asked.items()):
+        if any(each.columns[name] not in ("", value) for each, value in asked.items() if value):
             for entry, value in asked.items():
-                entry.record[f"asked {name}"] = value
+                entry.columns[f"asked {name}"] = value
             yield f"asked {name}"
-
-
-def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
-    groups = defaultdict(list)
-    for item in items:
-        groups[key(item)].append(item)
-    return dict(groups)
-
-
-def differing(entries: Sequence[Entry], columns: Iterable[str]) -> list[str]:
-    def values(name: str) -> set[str]:
-        return {str(entry[name]) for entry in entries if not units.is_blank(entry[name])}
-
-    return [name for name in columns if len(values(name)) > 1]
-
-
-def leaders(entries: Iterable[Entry]) -> list[Entry]:
-    """Each implementation with its best params only, as `summary --best` has it."""
-    groups = grouped(entries, lambda entry: (entry.contest, entry.raw.impl))
-    return [min(group, key=rank) for group in groups.values()]

@@ -5,27 +5,30 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 
 from runner.report import units
-from runner.report.frame import width_of
 from runner.report.history import METHOD
 from runner.report.page import fields
 from runner.report.page.blocks import Block, Cell, Section, Table, Text
-from runner.report.page.entries import Entry, differing, grouped, leaders
+from runner.report.page.entries import Entry
 from runner.report.page.fields import Field
 from runner.report.page.limits import Limit
 from runner.report.page.scaling import scaling_plots
 from runner.report.page.standings import answer, standings_view
 from runner.report.page.steadiness import recordings_view, spread_view
 from runner.report.page.views import modes_view, totals_view, tuning_view
-from runner.report.tables import is_baseline, remarks, uncertainty
+from runner.report.selection import grouped, leaders, varying
+from runner.report.tables import shared_settings, uncertainty
 
 
 def fastest_section(entries: Sequence[Entry], limits: Mapping[Entry, Limit]) -> Section | None:
     answers: list[Text] = []
     blocks: list[Block] = []
-    for workload, rows in grouped(entries, lambda entry: entry.raw.workload).items():
+    for workload, rows in grouped(entries, lambda entry: entry.row.workload).items():
         best = leaders(rows)
         answers.append(Text(answer(best), "answer", subject=workload))
-        blocks += [Text(workload, "heading"), Text(_shared_settings(rows))]
+        blocks += [
+            Text(workload, "heading"),
+            Text(" · ".join(shared_settings(rows, ("label", "workload")))),
+        ]
         blocks += [
             Text(answers[-1].text, "answer"),
             *scaling_plots(best),
@@ -36,23 +39,15 @@ def fastest_section(entries: Sequence[Entry], limits: Mapping[Entry, Limit]) -> 
     return Section("fastest", "Fastest", "Which is fastest?", answers, blocks) if blocks else None
 
 
-def _shared_settings(rows: Sequence[Entry]) -> str:
-    forms = {"device_name": "{}", "precision": "{}", "timer": "{} timer", "cache": "{} cache"}
-    forms |= {"regime": "{}", "mode": "mode {}"}
-    values = {name: {row[name] for row in rows if row[name]} for name in forms}
-    shared = (name for name in forms if len(values[name]) == 1 and values[name] != {"forward"})
-    return " · ".join(forms[name].format(*values[name]) for name in shared)
-
-
 def _table(workload: str, rows: Sequence[Entry], limits: Mapping[Entry, Limit]) -> Table:
-    methods = [name for name in differing(rows, METHOD) if name not in rows[0].conditions]
+    methods = [name for name in varying(rows, METHOD) if name not in rows[0].conditions]
     extras = dict.fromkeys(["error", "count", *(n for row in rows for n in row.job.plan.columns)])
-    has_rivals = not all(is_baseline(row) for row in rows if row.is_ok)
+    has_rivals = not all(row.is_baseline for row in rows if row.is_ranked)
     rates = list(_rates(rows, "" if has_rivals else "lead"))
     columns = [
         *fields.keys(rows),
         Field("time", fields.time_or_status, role="lead"),
-        *[Field("speed-up", _speedup, role="lead")] * has_rivals,
+        *([Field("speed-up", _speedup, role="lead")] if has_rivals else []),
         Field("time ±", _margin),
         *rates,
         Field("of limit", lambda row: fields.percent(limits.get(row, Limit()).share)),
@@ -68,28 +63,29 @@ def _rates(rows: Sequence[Entry], role: str) -> Iterator[Field]:
 
     def field(unit: str, role: str) -> Field:
         def read(row: Entry) -> Cell | str:
-            rate = row.figure("rate") if row["unit"] == unit else None
+            rate = row.rate if row.unit == unit else None
             return Cell(units.significant(rate), rate) if rate else units.BLANK
 
         return Field(unit, read, role=role)
 
-    for index, unit in enumerate(dict.fromkeys(row["unit"] for row in rows if row["unit"])):
+    for index, unit in enumerate(dict.fromkeys(row.unit for row in rows if row.unit)):
         yield field(unit, "" if index else role)
 
 
 def _speedup(row: Entry) -> Cell | str:
-    if row.figure("speedup") and is_baseline(row):
+    if row.speedup and row.is_baseline:
         return Cell("baseline", 1, "quiet")
-    return fields.gain(row.figure("speedup"), row.margin)
+    return fields.gain(row.speedup, row.margin)
 
 
 def _margin(row: Entry) -> Cell | str:
     text = uncertainty(row)
-    return text if text == units.BLANK else Cell(text, round(100 * width_of(row), 4), "quiet")
+    return text if text == units.BLANK else Cell(text, round(100 * row.width, 4), "quiet")
 
 
 def _marks(row: Entry) -> Cell | str:
     """Only the kinds. The figures are in the row's own details."""
-    kinds = [kind for kind in remarks(row) if kind != row["reason"]]
-    kinds += ["remeasured"] * row.raw.remeasured
+    kinds = [kind for kind in row.notes if kind != row.row.reason]
+    if row.row.remeasured:
+        kinds.append("remeasured")
     return Cell(", ".join(kinds), None, "quiet") if kinds else ""

@@ -9,8 +9,10 @@ from typing import Any
 
 from runner.report import units
 from runner.report.page.blocks import Cell, Heading, Table, Tone
-from runner.report.page.entries import Entry, differing
-from runner.report.page.words import without_folders
+from runner.report.page.entries import Entry
+from runner.report.page.phrases import without_folders
+from runner.report.selection import varying
+from runner.store.records import Status
 
 #: Less reads as 1.00×.
 _LEAST_MARGIN = 0.005
@@ -55,7 +57,7 @@ def metric(column: str, title: str = "", role: str = "") -> Field:
     def read(entry: Entry) -> Cell | str:
         if (value := entry.figure(column)) is not None:
             return number(column, value)
-        return without_folders(units.cell(column, entry[column]))
+        return without_folders(units.cell(column, entry.columns.get(column)))
 
     return Field(title or units.heading(column), read, "number", role)
 
@@ -76,12 +78,23 @@ def gain(speedup: float | None, margin: float) -> Cell | str:
     return Cell(f"{sign}{speedup:.2f}×", round(speedup, 6), tone)
 
 
+def tone_of(status: Status) -> Tone:
+    if status.is_failure:
+        return "bad"
+    return "unsure" if status.has_time else "quiet"
+
+
 def status(entry: Entry) -> Cell | str:
-    return Cell(entry["status"], None, "quiet" if entry["status"] == "skipped" else "bad")
+    return Cell(entry.status.value, None, tone_of(entry.status))
 
 
 def time_or_status(entry: Entry) -> Cell | str:
-    return number("median_s", entry["median_s"]) if entry.is_ok else status(entry)
+    """An unproven time has no value to sort by, so it never comes first."""
+    if entry.is_ranked:
+        return number("median_s", entry.median_s)
+    if entry.times:
+        return Cell(f"{entry.status}, {units.seconds(entry.median_s)}", None, tone_of(entry.status))
+    return status(entry)
 
 
 def keys(entries: Sequence[Entry], without: Sequence[str] = ()) -> list[Field]:
@@ -92,18 +105,18 @@ def keys(entries: Sequence[Entry], without: Sequence[str] = ()) -> list[Field]:
 
     def condition(name: str) -> Field:
         title = "device" if name == "device_name" else name
-        return key(title, lambda entry: entry.label(entry[name]))
+        return key(title, lambda entry: entry.label(entry.columns.get(name)))
 
     fields = [key("run", lambda entry: entry.run.name, "run")]
-    if differing(entries, ["workload"]):
-        fields.append(key("workload", lambda entry: entry.raw.workload))
+    if varying(entries, ["workload"]):
+        fields.append(key("workload", lambda entry: entry.row.workload))
         fields.append(key("setting", lambda entry: entry.setting))
     elif entries:
-        fields += map(condition, differing(entries, entries[0].conditions))
+        fields += map(condition, varying(entries, entries[0].conditions))
     fields += [
-        key("case", lambda entry: entry.raw.case),
-        key("size", lambda entry: Cell(entry.raw.size, entry.volume) if entry.raw.size else ""),
-        key("impl", lambda entry: entry.raw.impl, "impl"),
+        key("case", lambda entry: entry.row.case),
+        key("size", lambda entry: Cell(entry.row.size, entry.volume) if entry.row.size else ""),
+        key("impl", lambda entry: entry.row.impl, "impl"),
         key("params", lambda entry: entry.params),
     ]
     return [field for field in fields if field.title not in without]

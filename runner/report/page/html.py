@@ -10,18 +10,20 @@ from pathlib import Path
 import jinja2
 import msgspec
 
-from runner.report.frame import frame_of, read_jobs
 from runner.report.page.breakdown import breakdown_section
 from runner.report.page.changes import changes_section
 from runner.report.page.details import details_of
-from runner.report.page.entries import entries_of, grouped
+from runner.report.page.entries import entries_of
 from runner.report.page.failures import failures_section
 from runner.report.page.fastest import fastest_section
 from runner.report.page.images import images_section
 from runner.report.page.limits import limits_of
+from runner.report.page.phrases import listed, without_folders
 from runner.report.page.roofline import limit_section
 from runner.report.page.runs import Run, gather_runs, runs_section, shown_path
-from runner.report.page.words import count, listed, without_folders
+from runner.report.results import read_jobs, results_of
+from runner.report.selection import grouped
+from runner.report.units import count
 from runner.store.read import Warn
 
 _HERE = Path(__file__).parent
@@ -31,14 +33,11 @@ def render_report(paths: Sequence[Path], warn: Warn) -> str:
     warnings: list[str] = []
     found = [(path, list(read_jobs([path], warnings.append))) for path in paths]
     runs = gather_runs(found, warnings.append)
-    frame = frame_of((job for run in runs for job in run.jobs), warnings.append, with_raw=True)
-    # Two directories may have one name, and their runs must still count as two.
-    names = {job.path: run.name for run in runs for job in run.jobs}
-    frame["run"] = [names[folder] for folder in frame.get("folder", [])]
-    entries = entries_of(frame, runs)
+    results = results_of((job for run in runs for job in run.jobs), warnings.append)
+    entries = entries_of(results, runs)
     limits = limits_of(entries)
     sections = [
-        changes_section(frame, entries, len(paths)),
+        changes_section(entries, len(paths)),
         fastest_section(entries, limits),
         limit_section(limits),
         breakdown_section(entries),
@@ -49,15 +48,15 @@ def render_report(paths: Sequence[Path], warn: Warn) -> str:
     warnings = list(dict.fromkeys(warnings))
     for warning in warnings:
         warn(warning)
-    statuses = Counter(entry["status"] for entry in entries)
+    statuses = Counter(entry.status for entry in entries)
     about = [count(len(runs), "run"), *(f"{n:,} {status}" for status, n in statuses.items())]
-    about.append(listed(entry.raw.device_name for entry in entries if entry.raw.device_name))
-    workloads = grouped(entries, lambda entry: entry.raw.workload)
+    about.append(listed(entry.row.device_name for entry in entries if entry.row.device_name))
+    workloads = grouped(entries, lambda entry: entry.row.workload)
     page = {
         "title": f"Benchmarks: {listed(workloads) or 'no rows'}",
         "about": " · ".join(filter(None, about)),
         "warnings": [_for_others(warning, runs, paths) for warning in warnings],
-        "rivals": [list(grouped(rows, lambda row: row.raw.impl)) for rows in workloads.values()],
+        "rivals": [list(grouped(rows, lambda row: row.row.impl)) for rows in workloads.values()],
         "sections": list(filter(None, sections)),
         "details": details_of(entries),
     }

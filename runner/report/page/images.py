@@ -28,13 +28,13 @@ def images_section(entries: Sequence[Entry], warn: Warn) -> Section | None:
                 continue
             room -= len(content)
             url = f"data:{_TYPES[file.suffix]};base64,{base64.b64encode(content).decode()}"
-            warning = _RANDOM * (entry["weights"] == "random")
+            warning = _RANDOM if entry.row.metrics.get("weights") == "random" else ""
             pictures.append(Picture(entry.number, _caption(entry), warning, url))
     return Section("images", "Images", "Images", [], [Gallery(pictures)]) if pictures else None
 
 
 def _caption(entry: Entry) -> str:
-    outcome = units.seconds(entry["median_s"]) if entry.is_ok else entry["status"]
+    outcome = units.seconds(entry.median_s) if entry.is_ranked else entry.status
     psnr = entry.figure("psnr_db")
     quality = [f"PSNR {units.cell('psnr_db', psnr)}"] if psnr else []
     return " · ".join([entry.name, entry.run.name, outcome, *quality])
@@ -42,7 +42,7 @@ def _caption(entry: Entry) -> str:
 
 def _files(entry: Entry, warn: Warn) -> Iterator[Path]:
     job = entry.job.path
-    for file in (job / name for name in entry.raw.artifacts):
+    for file in (job / name for name in entry.row.artifacts):
         if file.suffix not in _TYPES:
             continue
         # A run from someone else must not pull this user's own files into a page that is shared.

@@ -19,11 +19,13 @@ from runner.report.page.blocks import (
     Table,
     Text,
 )
-from runner.report.page.entries import Entry, grouped, leaders
+from runner.report.page.entries import Entry
 from runner.report.page.fields import Field
 from runner.report.page.limits import Limit
+from runner.report.page.phrases import listed
 from runner.report.page.scaling import MOST_SERIES
-from runner.report.page.words import count, listed
+from runner.report.selection import grouped, leaders
+from runner.report.units import count
 
 _METHOD = (
     "A row's limit is the lower of the card's full rate in its precision and what the memory's "
@@ -33,7 +35,7 @@ _METHOD = (
 
 
 def limit_section(limits: Mapping[Entry, Limit]) -> Section | None:
-    if not any(row.figure("rate") for row in limits):
+    if not any(row.rate for row in limits):
         return None
     rows = sorted(limits, key=lambda row: -(limits[row].share or 0))
     answers = list(_answers(rows, limits))
@@ -41,7 +43,7 @@ def limit_section(limits: Mapping[Entry, Limit]) -> Section | None:
     table = [_table(rows, limits), Text(_METHOD)] if limits[rows[0]].share else []
     blocks: list[Block] = [*answers, *table, Plots(plots)]
     for reason, same in grouped(left_out, lambda row: limits[row].note).items():
-        names = listed((f"{row.raw.workload} {row.raw.impl}" for row in same), 8)
+        names = listed((f"{row.row.workload} {row.row.impl}" for row in same), 8)
         blocks.append(Text(f"Not drawn: {count(len(same), 'row')} of {names}. For each, {reason}."))
     return Section("limit", "Limit", "How far from the limit?", answers, blocks)
 
@@ -49,13 +51,13 @@ def limit_section(limits: Mapping[Entry, Limit]) -> Section | None:
 def _answers(rows: Sequence[Entry], limits: Mapping[Entry, Limit]) -> Iterator[Text]:
     """The rows come with the highest share first."""
     known = [row for row in rows if limits[row].share]
-    for workload, (row, *_) in grouped(known, lambda row: row.raw.workload).items():
+    for workload, (row, *_) in grouped(known, lambda row: row.row.workload).items():
         limit = limits[row]
         share = f"{limit.share:.0%} of the {limit.bound} limit"
         note = f", {limit.note}" if (limit.share or 0) > 1 else ""
         yield Text(f"Up to {share}, by {row.name}{row.in_run}{note}.", "answer", subject=workload)
     if not known:
-        reasons = listed(limits[row].note for row in rows if row.figure("rate"))
+        reasons = listed(limits[row].note for row in rows if row.rate)
         yield Text(f"No row has a known limit: {reasons}.", "answer", "quiet")
 
 
@@ -66,14 +68,14 @@ def _rate(value: float, unit: str) -> Cell:
 def _table(rows: Sequence[Entry], limits: Mapping[Entry, Limit]) -> Table:
     def reached(row: Entry) -> Cell | str:
         if limits[row].bound == "memory":
-            return _rate(row["bytes"] / row["median_s"] / 1e9, "GB/s")
-        return _rate(row["rate"], row["unit"]) if row.figure("rate") else units.BLANK
+            return _rate((row.row.bytes or 0) / row.median_s / 1e9, "GB/s")
+        return _rate(row.rate, row.unit) if row.rate else units.BLANK
 
     def most(row: Entry) -> Cell | str:
         limit = limits[row]
         if limit.bound == "memory" and limit.memory:
             return _rate(limit.memory.rate / 1e9, "GB/s")
-        return _rate(limit.compute.rate / 1e12, row["unit"]) if limit.compute else units.BLANK
+        return _rate(limit.compute.rate / 1e12, row.unit) if limit.compute else units.BLANK
 
     def basis(row: Entry) -> str:
         limit = limits[row]
@@ -95,25 +97,27 @@ def _plots(rows: Sequence[Entry], limits: Mapping[Entry, Limit]) -> tuple[list[P
     """Rows share a plot only if they share their roofs. Also returns those that have no place."""
 
     def card(row: Entry) -> tuple[str, str]:
-        return row.raw.device_name, row.computes_in
+        return row.row.device_name, row.computes_in
 
     def has_own_roof(row: Entry) -> bool:
-        return row["regime"] == "sustained" and bool(limits[row].compute)
+        return row.row.regime == "sustained" and bool(limits[row].compute)
 
     def roofs(row: Entry) -> tuple[object, ...]:
-        timed = (row.computes_in, row["regime"]) if row.figure("flops") else ()
+        timed = (row.computes_in, row.row.regime) if row.row.flops else ()
         limit = Limit() if has_own_roof(row) else limits[row]
-        return row.raw.workload, row.raw.device_name, limit.compute, limit.memory, timed
+        return row.row.workload, row.row.device_name, limit.compute, limit.memory, timed
 
-    computing = [row for row in rows if row["flops"] > 0 and not row["emulated"]]
-    kept_up = grouped((row for row in computing if row["regime"] == "sustained"), card)
+    computing = [row for row in rows if row.row.flops and not row.row.emulated]
+    kept_up = grouped((row for row in computing if row.row.regime == "sustained"), card)
     sustained = {
-        row: max(r["rate"] for r in kept_up[card(row)]) for row in computing if card(row) in kept_up
+        row: max(r.rate or 0 for r in kept_up[card(row)])
+        for row in computing
+        if card(row) in kept_up
     }
     drawn = {row: None for row in rows if limits[row].share or row in sustained}
     plots = []
     for group in sorted(grouped(drawn, roofs).values(), key=len, reverse=True):
-        by_impl = list(grouped(group, lambda row: row.raw.impl).values())
+        by_impl = list(grouped(group, lambda row: row.row.impl).values())
         for start in range(0, len(by_impl), MOST_SERIES):
             some = by_impl[start : start + MOST_SERIES]
             if has_own_roof(group[0]):
@@ -124,13 +128,13 @@ def _plots(rows: Sequence[Entry], limits: Mapping[Entry, Limit]) -> tuple[list[P
 
 
 def _title(row: Entry) -> str:
-    setting = [row.computes_in, row["regime"]] if row.figure("flops") else []
-    return " · ".join(filter(None, [row.raw.workload, *setting, row.raw.device_name]))
+    setting = [row.computes_in, row.row.regime] if row.row.flops else []
+    return " · ".join(filter(None, [row.row.workload, *setting, row.row.device_name]))
 
 
 def _reading(row: Entry, limit: Limit) -> str:
     share = f", {limit.share:.0%} of the {limit.bound} limit" if limit.share else ""
-    return _rate(row["rate"], row["unit"]).text + share
+    return _rate(row.rate or 0, row.unit).text + share
 
 
 def _shares_plot(by_impl: Sequence[list[Entry]], limits: Mapping[Entry, Limit]) -> Plot:
@@ -138,9 +142,9 @@ def _shares_plot(by_impl: Sequence[list[Entry]], limits: Mapping[Entry, Limit]) 
 
     def point(row: Entry) -> Point:
         limit = limits[row]
-        return Point(row["flops"], 100 * (limit.share or 0), row.number, _reading(row, limit))
+        return Point(row.row.flops or 0, 100 * (limit.share or 0), row.number, _reading(row, limit))
 
-    series = [Series(own[0].raw.impl, own[0].raw.impl, list(map(point, own))) for own in by_impl]
+    series = [Series(own[0].row.impl, own[0].row.impl, list(map(point, own))) for own in by_impl]
     x, y = Axis("operations in a call", log=True), Axis("share of the limit", "%", span=[0])
     guide = Guide("the limit at each row's own clock", [100])
     return Plot(_title(by_impl[0][0]), x, y, series, [guide])
@@ -152,13 +156,13 @@ def _plot(
     """A roofline. Where one roof applies alone, the rate is drawn against the work of a call."""
     first = by_impl[0][0]
     compute, memory = limits[first].compute, limits[first].memory
-    unit, work = first["unit"], "flops" if first.figure("flops") else "bytes"
+    unit, work = first.unit, "flops" if first.row.flops else "bytes"
 
     def point(row: Entry) -> Point:
-        x = row["flops"] / row["bytes"] if compute and memory else row[work]
-        return Point(x, row["rate"], row.number, _reading(row, limits[row]))
+        x = row.columns[work] / row.row.bytes if compute and memory else row.columns[work]
+        return Point(x, row.rate or 0, row.number, _reading(row, limits[row]))
 
-    series = [Series(own[0].raw.impl, own[0].raw.impl, list(map(point, own))) for own in by_impl]
+    series = [Series(own[0].row.impl, own[0].row.impl, list(map(point, own))) for own in by_impl]
     x = Axis("operations in a call" if work == "flops" else "bytes in a call", log=True)
     y = Axis(unit, span=[0])
     guides = [

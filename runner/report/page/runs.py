@@ -11,13 +11,11 @@ from pathlib import Path
 
 from runner.report.history import Origin, origin_of
 from runner.report.page.blocks import Block, Facts, Fold, Section, Text
-from runner.report.page.words import count, listed, without_folders
-from runner.report.units import command_for
-from runner.store import records
-from runner.store.read import StoredJob, Unreadable, Warn, read_environment, read_limited
+from runner.report.page.phrases import listed, without_folders
+from runner.report.units import command_for, count
+from runner.store.read import StoredJob, Warn, read_config_text, read_environment
 
 _MADE_UP_NAME = re.compile(r"\d{4}-\d\d-\d\d_\d\d-\d\d-\d\d_.*_[0-9a-f]{6}")
-_FROM_A_NOTEBOOK = re.compile(r"^ +_target_: runner\.bench$", re.MULTILINE)
 _LONGEST_CONFIG = 20_000
 
 
@@ -42,7 +40,7 @@ class Run:
 
     def command(self, job: StoredJob | None = None) -> str:
         """Reproduces one job, or the whole run. Empty where that can't be done."""
-        if _FROM_A_NOTEBOOK.search(self.config):
+        if self.jobs[0].plan.in_process:
             return ""
         within = os.path.relpath(job.path, job.run) if job else ""
         return command_for("reproduce", self.shown / within)
@@ -78,9 +76,9 @@ def gather_runs(found: Sequence[tuple[Path, Sequence[StoredJob]]], note: Warn) -
             else:
                 shown = shown_path(job.run, given)
                 runs[job.run] = Run([job], shown, side, origins[job.path], _config_text(job.path))
-    ordered = sorted(
-        runs.values(), key=lambda run: (run.side * (len(found) == 2), run.origin.order)
-    )
+    ordered = sorted(runs.values(), key=lambda run: run.origin.order)
+    if len(found) == 2:
+        ordered.sort(key=lambda run: run.side)
     _name(ordered)
     for copy, run in copies.items():
         note(f"{copy} is a copy of the run {runs[run].name}, so its rows are shown once.")
@@ -134,12 +132,8 @@ def _namesakes(runs: Sequence[Run]) -> list[list[Run]]:
 
 
 def _config_text(job: Path) -> str:
-    file = job / records.CONFIG
-    try:
-        text = "" if file.is_symlink() else read_limited(file, 2**20).decode(errors="replace")
-    except Unreadable:
-        return ""
-    return without_folders(text[:_LONGEST_CONFIG]) + "\n…" * (len(text) > _LONGEST_CONFIG)
+    text = read_config_text(job)
+    return without_folders(text[:_LONGEST_CONFIG]) + ("\n…" if text[_LONGEST_CONFIG:] else "")
 
 
 def runs_section(runs: Sequence[Run]) -> Section:
@@ -164,5 +158,5 @@ def _about(run: Run) -> Iterator[Block]:
                 if name != "files" and value is not None:
                     facts.setdefault(name, []).append(without_folders(str(value)))
     yield Facts([(name, listed(values, 8)) for name, values in facts.items()])
-    yield Text("config.yaml" + " of the first job" * (len(run.jobs) > 1), "subheading")
+    yield Text("config.yaml of the first job" if run.jobs[1:] else "config.yaml", "subheading")
     yield Text(run.config, "code")

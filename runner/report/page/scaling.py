@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 
 from runner.report import units
-from runner.report.frame import has_interval
 from runner.report.history import METHOD
 from runner.report.page.blocks import Axis, Block, Choice, Guide, Plot, Plots, Point, Series
-from runner.report.page.entries import Entry, differing, grouped
-from runner.report.page.words import listed
-from runner.report.tables import is_baseline, speedup_text
-from runner.store.tuning import split_name
+from runner.report.page.entries import Entry
+from runner.report.page.phrases import listed
+from runner.report.selection import grouped, varying
+from runner.report.tables import speedup_text
 
 MOST_SERIES = 6
 _MOST_RANKED = 12
@@ -21,11 +20,11 @@ Reading = tuple[float, str, tuple[float, ...]]
 
 
 def scaling_plots(best: Sequence[Entry]) -> Iterator[Block]:
-    by_run = list(grouped((row for row in best if row.is_ok), lambda row: row.run).values())
+    by_run = list(grouped((row for row in best if row.is_ranked), lambda row: row.run).values())
     # Only the first few plots are shown at once, so of many runs the newest come first.
     rows = [row for own in (by_run[::-1] if by_run[2:] else by_run) for row in own]
-    rivals = [row for row in rows if row.figure("speedup") and not is_baseline(row)]
-    rated = grouped((row for row in rows if row.figure("rate")), lambda row: row["unit"])
+    rivals = [row for row in rows if row.speedup and not row.is_baseline]
+    rated = grouped((row for row in rows if row.rate), lambda row: row.unit)
     views = {
         "Speed-up": _plots(rivals, "speed-up", "×", _speedup),
         "Throughput": [plot for unit in rated for plot in _plots(rated[unit], unit, "", _rate)],
@@ -36,19 +35,21 @@ def scaling_plots(best: Sequence[Entry]) -> Iterator[Block]:
 
 
 def time_of(row: Entry) -> Reading:
-    interval = (row["ci_low_s"], row["ci_high_s"]) * has_interval(row)
-    return row["median_s"], units.seconds(row["median_s"]), interval
+    interval = (
+        (row.times.time.low_s, row.times.time.high_s) if row.times and row.has_interval else ()
+    )
+    return row.median_s, units.seconds(row.median_s), interval
 
 
 def _rate(row: Entry) -> Reading:
     time_s, _, interval = time_of(row)
-    text = f"{units.significant(row['rate'])} {row['unit']}"
-    return row["rate"], text, tuple(row["rate"] * time_s / end for end in reversed(interval))
+    rate = row.rate or 0.0
+    text = f"{units.significant(rate)} {row.unit}"
+    return rate, text, tuple(rate * time_s / end for end in reversed(interval))
 
 
 def _speedup(row: Entry) -> Reading:
-    interval = (row["speedup_low"], row["speedup_high"]) if row.figure("speedup_low") else ()
-    return row["speedup"], speedup_text(row), interval
+    return row.speedup or 0.0, speedup_text(row), row.speedup_interval
 
 
 def _plots(
@@ -69,7 +70,7 @@ def _plots(
     ends = (min(max(end, y / 2), 2 * y) for y, _, interval in readings.values() for end in interval)
     reach = [*values, *ends]
     span = [min(reach), max(reach), *([1.0] if unit == "×" else [] if log else [0.0])]
-    methods = [name for name in differing(rows, METHOD) if name not in rows[0].conditions]
+    methods = [name for name in varying(rows, METHOD) if name not in rows[0].conditions]
 
     def place(row: Entry) -> str:
         return f"{row.setting} {row.place}".strip() if folded else row.place
@@ -77,18 +78,18 @@ def _plots(
     plots = []
     for (run, setting), members in facets.items():
         # Cases keep the order of their run, and sizes rise.
-        ordered = members if folded or members[0].raw.case else sorted(members, key=_by_size)
+        ordered = members if folded or members[0].row.case else sorted(members, key=_by_size)
         places = {name: index for index, name in enumerate(dict.fromkeys(map(place, ordered)))}
         ranked = len(places) <= _MOST_RANKED
         series = []
-        for impl, own in grouped(ordered, lambda row: row.raw.impl).items():
+        for impl, own in grouped(ordered, lambda row: row.row.impl).items():
             points = [
                 Point(places[place(r)], readings[r][0], r.number, *readings[r][1:]) for r in own
             ]
-            series.append(Series(impl, impl, points, joined=not (ranked or own[0].raw.case)))
-        method = members[0].describe(n for n in methods if not differing(members, [n]))
+            series.append(Series(impl, impl, points, joined=not (ranked or own[0].row.case)))
+        method = members[0].describe(n for n in methods if not varying(members, [n]))
         name = " · ".join(filter(None, [run.name, setting, method]))
-        baseline = listed(split_name(row.raw.baseline)[0] for row in members)
+        baseline = listed(row.row.baseline for row in members)
         for start in range(0, len(series), MOST_SERIES):
             plot = Plot(
                 name,

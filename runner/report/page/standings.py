@@ -8,14 +8,13 @@ from statistics import fmean, geometric_mean
 from typing import NamedTuple
 
 from runner.report import units
-from runner.report.frame import has_interval, width_of
 from runner.report.page import fields
 from runner.report.page.blocks import Block, Cell, Fold, Text
-from runner.report.page.entries import Entry, grouped
+from runner.report.page.entries import Entry
 from runner.report.page.fields import Field
-from runner.report.page.words import count, listed
-from runner.report.tables import is_baseline
-from runner.store.tuning import split_name
+from runner.report.page.phrases import listed
+from runner.report.selection import grouped
+from runner.report.units import count
 
 
 class Standing(NamedTuple):
@@ -27,7 +26,7 @@ class Standing(NamedTuple):
 
     @property
     def geomean(self) -> float | None:
-        return geometric_mean(row["speedup"] for row in self.gains) if self.gains else None
+        return geometric_mean(row.speedup or 1 for row in self.gains) if self.gains else None
 
     @property
     def margin(self) -> float:
@@ -37,23 +36,23 @@ class Standing(NamedTuple):
 
 def _contests(best: Sequence[Entry]) -> list[list[Entry]]:
     """The cases in which several implementations were `ok`, each with its fastest first."""
-    groups = grouped((row for row in best if row.is_ok), lambda row: row.contest).values()
-    return [sorted(group, key=lambda row: row["median_s"]) for group in groups if group[1:]]
+    groups = grouped((row for row in best if row.is_ranked), lambda row: row.contest).values()
+    return [sorted(group, key=lambda row: row.median_s) for group in groups if group[1:]]
 
 
 def _is_clear(first: Entry, second: Entry) -> bool:
     """By the same interval as a speed-up has."""
-    gap = math.log(second["median_s"] / first["median_s"])
-    return gap > math.hypot(width_of(first), width_of(second))
+    gap = math.log(second.median_s / first.median_s)
+    return gap > math.hypot(first.width, second.width)
 
 
 def _standings(contests: Sequence[list[Entry]]) -> list[Standing]:
     winners = {contest[0] for contest in contests if _is_clear(*contest[:2])}
     rows = (row for contest in contests for row in contest)
     standings = []
-    for own in grouped(rows, lambda row: row.raw.impl).values():
-        gains = [row for row in own if row.figure("speedup") and not is_baseline(row)]
-        gains.sort(key=lambda row: row["speedup"])
+    for own in grouped(rows, lambda row: row.row.impl).values():
+        gains = [row for row in own if row.speedup and not row.is_baseline]
+        gains.sort(key=lambda row: row.speedup or 1)
         standings.append(Standing(own[0], len(own), len(winners.intersection(own)), gains))
     return sorted(standings, key=lambda each: (-each.wins, -(each.geomean or 1)))
 
@@ -62,40 +61,40 @@ def answer(best: Sequence[Entry]) -> str:
     """About the newest run that has rivals, since runs may differ in their code."""
     contests = _contests(best)
     if not contests:
-        return _without_rivals([row for row in best if row.is_ok])
+        return _without_rivals([row for row in best if row.is_ranked])
     run = contests[-1][0].run
     contests = [contest for contest in contests if contest[0].run is run]
     standings, cases = _standings(contests), count(len(contests), "case")
     leader, ties = standings[0], len(contests) - sum(each.wins for each in standings)
-    text = f"{leader.first.raw.impl} is fastest"
+    text = f"{leader.first.row.impl} is fastest"
     if contests[1:]:
-        text += f" in {leader.wins:,} of {cases}" + f", with {ties:,} too close to call" * bool(
-            ties
-        )
+        text += f" in {leader.wins:,} of {cases}"
+        text += f", with {ties:,} too close to call" if ties else ""
     if not leader.wins:
         text = f"Too close to call in {cases}"
     text += contests[0][0].in_run
     if rival := next((each for each in standings if each.gains), None):
-        worst, baseline = rival.gains[0], split_name(rival.gains[0].raw.baseline)[0]
-        text += f". {rival.first.raw.impl} is {rival.geomean:.2f}× as fast as {baseline}"
+        worst, baseline = rival.gains[0], rival.gains[0].row.baseline
+        text += f". {rival.first.row.impl} is {rival.geomean:.2f}× as fast as {baseline}"
         if rival.gains[1:]:
             where = f"{worst.place} {worst.setting}".strip()
-            text += f" in the geomean, and {worst['speedup']:.2f}× at worst, at {where}"
-    failed = [row for row in best if row.run is run and row["status"] not in ("ok", "skipped")]
+            text += f" in the geomean, and {worst.speedup:.2f}× at worst, at {where}"
+    failed = [row for row in best if row.run is run and row.status.is_failure]
     if failed:
-        text += f". {count(len(failed), 'row')} of {listed(row.raw.impl for row in failed)} failed"
-    few = not all(has_interval(row) for contest in contests for row in contest)
-    return f"{text}.{' Some rows have too few samples for an interval.' * few}"
+        text += f". {count(len(failed), 'row')} of {listed(row.row.impl for row in failed)} failed"
+    if not all(row.has_interval for contest in contests for row in contest):
+        text += ". Some rows have too few samples for an interval"
+    return f"{text}."
 
 
 def _without_rivals(rows: Sequence[Entry]) -> str:
     if not rows:
         return "No row is ok."
-    text = f"No rival ran beside {listed(row.raw.impl for row in rows)}."
-    by_unit = grouped((row for row in rows if row.figure("rate")), lambda row: row["unit"])
-    tops = [max(group, key=lambda row: row["rate"]) for group in by_unit.values()]
+    text = f"No rival ran beside {listed(row.row.impl for row in rows)}."
+    by_unit = grouped((row for row in rows if row.rate), lambda row: row.unit)
+    tops = [max(group, key=lambda row: row.rate or 0) for group in by_unit.values()]
     rates = [
-        f"{units.significant(top['rate'])} {top['unit']} at {top.place} {top.setting}".strip()
+        f"{units.significant(top.rate or 0)} {top.unit} at {top.place} {top.setting}".strip()
         + top.in_run
         for top in tops
     ]
@@ -112,7 +111,7 @@ def standings_view(best: Sequence[Entry]) -> Iterator[Block]:
         def read(line: Standing) -> Cell | str:
             if not line.gains:
                 return units.BLANK
-            return fields.gain(line.gains[index]["speedup"], line.gains[index].margin)
+            return fields.gain(line.gains[index].speedup, line.gains[index].margin)
 
         return Field(title, read)
 

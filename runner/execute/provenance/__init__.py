@@ -1,0 +1,1 @@
+"""What ran: the imported code, its commits, and the machine."""

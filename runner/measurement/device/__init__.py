@@ -1,0 +1,1 @@
+"""What the hardware says of itself: NVML, CUPTI, memory, limits and counters."""

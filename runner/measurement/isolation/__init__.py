@@ -1,0 +1,1 @@
+"""Keeps what one implementation does to the process from reaching the others."""

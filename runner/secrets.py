@@ -1,0 +1,72 @@
+"""Keeps credentials out of all that a run saves or shows.
+
+A config holds a reference in place of each one, and only a worker turns that back into the value.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+#: A shorter value would also match text that has nothing to do with it.
+_SHORTEST = 6
+_WORDS = re.compile(
+    r".*(TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIAL|APIKEY|ACCESSKEY|PRIVATEKEY)"
+    r"|SECRETS|CREDENTIALS|CREDS|KEY|PASS|PAT|AUTH|AUTHORIZATION|COOKIE|DSN|JWT|BEARER|WEBHOOK"
+)
+_LOGIN_IN_URL = re.compile(r"://[^/\s:@]*:[^/\s@]+@")
+REFERENCE = re.compile(r"\$\{oc\.env:([A-Za-z_]\w*)\}")
+
+
+def is_secret(name: str, value: str = "") -> bool:
+    """Whether a variable is named like a credential, or holds a URL with a password."""
+    words = re.split(r"[\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).upper())
+    is_named_so = any(_WORDS.fullmatch(word.rstrip("0123456789")) for word in words)
+    return is_named_so or name.upper().endswith("_PWD") or bool(_LOGIN_IN_URL.search(value))
+
+
+def reference(name: str) -> str:
+    return f"${{oc.env:{name}}}"
+
+
+def secrets_in(variables: Mapping[str, str]) -> dict[str, str]:
+    """Those whose values can be looked for in text."""
+    found = ((name, value) for name, value in variables.items() if len(value) >= _SHORTEST)
+    return {name: value for name, value in found if is_secret(name, value)}
+
+
+def hidden(text: str, secrets: Mapping[str, str]) -> str:
+    """With a reference in place of each value."""
+    names = {value: name for name, value in secrets.items() if value and value in text}
+    if not names:
+        return text
+    values = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
+    return re.sub(values, lambda match: reference(names[match[0]]), text)
+
+
+def blanked(content: bytes, secrets: Mapping[str, str]) -> bytes:
+    """For a binary file, whose length must stay."""
+    for value in map(os.fsencode, secrets.values()):
+        content = content.replace(value, b"*" * len(value))
+    return content
+
+
+def revealed(value: Any, variables: Mapping[str, str] = os.environ) -> Any:
+    """With the variables' values in place of the references to them."""
+
+    def reveal(match: re.Match[str]) -> str:
+        given = variables.get(match[1])
+        return given if given is not None and is_secret(match[1], given) else match[0]
+
+    return map_texts(lambda text: REFERENCE.sub(reveal, text), value)
+
+
+def map_texts(function: Callable[[str], str], value: Any) -> Any:
+    """Of the values in nested lists and dicts."""
+    if isinstance(value, dict):
+        return {key: map_texts(function, item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return type(value)(map_texts(function, item) for item in value)
+    return function(value) if isinstance(value, str) else value
