@@ -1,6 +1,6 @@
 """Our default reading beside do_bench, do_bench_cudagraph and torch.utils.benchmark.
 
-Arguments pick sections: fresh_runs, ruler, gemms, layers, cost.
+Arguments pick sections: fresh_runs, spins, gemms, layers, cost.
 """
 
 from __future__ import annotations
@@ -84,7 +84,7 @@ def independent_cupti_us(kernel: Kernel, cold: bool) -> tuple[float, float]:
     return median(spans), median(sum(part.end - part.start for part in call) for call in calls)
 
 
-def check_ruler() -> bool:
+def check_spins() -> bool:
     lengths = (0, 2, 10, 100, 1000)
     kernels = [partial(spin, KNOWN_LENGTH, length * 1e-6, GPU) for length in lengths]
     readings = {name: [method(kernel) for kernel in kernels] for name, method in METHODS.items()}
@@ -223,7 +223,7 @@ def check_fresh_runs() -> bool:
 
 def main() -> bool:
     # Fresh runs come first, while this process is not yet on the GPU.
-    checks = (check_fresh_runs, check_ruler, check_gemms, check_layers, check_cost)
+    checks = (check_fresh_runs, check_spins, check_gemms, check_layers, check_cost)
     sections = {check.__name__.removeprefix("check_"): check for check in checks}
     return run_sections(sections, __doc__)
 

@@ -27,6 +27,8 @@ from torch import Tensor
 import runner
 from benchmarks.targets import print_target
 from runner.measurement.device.spin import KNOWN_LENGTH, spin
+from runner.report.frames import frame_of
+from runner.report.results import results_of
 from runner.store.read import StoredJob, find_jobs, read_job
 
 JOBS, REPEATS = 3, 5
@@ -71,10 +73,10 @@ def _jobs(frame: pd.DataFrame) -> list[StoredJob]:
 
 
 def _rows(job: StoredJob, repeat: int | None = None) -> pd.DataFrame:
-    from runner.report.frame import frame_of
-
     rows = [row for row in job.rows if repeat in (None, row.repeat)]
-    return frame_of([StoredJob(job.path, replace(job.plan, swept={}, cases=[]), rows)], print)
+    return frame_of(
+        results_of([StoredJob(job.path, replace(job.plan, swept={}, cases=[]), rows)], print)
+    )
 
 
 def _span(ratios: pd.Series[float]) -> str:

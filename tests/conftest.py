@@ -1,4 +1,5 @@
 import os
+import re
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -84,14 +85,41 @@ def planted(cli, tmp_path):
     def run(target, *overrides, size=64):
         file = tmp_path / "planted.yaml"
         file.write_text(f"workload._target_: {ROOT}/tests/planted/{target}\nsizes: {size}\n")
-        rows = cli("--from", file, "--trust", "iterations=quick", *overrides).rows.set_index("impl")
-        misjudged = {
-            name: f"{row.status}: {row.reason}"
-            for name, row in rows.iterrows()
-            if row.status != name.rpartition("_")[2] and not name.endswith("_any")
-        }
-        assert not misjudged
-        return rows
+        return as_named(cli("--from", file, "--trust", "iterations=quick", *overrides).rows)
+
+    return run
+
+
+def as_named(rows):
+    rows = rows.set_index("impl")
+    misjudged = {
+        name: f"{row.status}: {row.reason}"
+        for name, row in rows.iterrows()
+        if row.status != name.rpartition("_")[2] and not name.endswith("_any")
+    }
+    assert not misjudged, misjudged
+    return rows
+
+
+@pytest.fixture
+def device():
+    return "cpu"
+
+
+@pytest.fixture
+def judged(tmp_path, device):
+    """As `planted`, for functions in this process. The inputs are made on the `device`."""
+    import torch
+
+    import runner
+
+    def run(impls, inputs, **keys):
+        def on_device():
+            with torch.device(device):
+                return inputs()
+
+        keys = {"iterations": "quick", "cache": "warm", "out": tmp_path, **keys}
+        return as_named(runner.bench(impls, inputs=on_device, **keys))
 
     return run
 
@@ -125,13 +153,16 @@ def saved_job(tmp_path):
     from runner.store.records import Plan, Row
     from runner.store.write import appending_rows, write_job
 
-    def write(name, *rows, **plan):
+    def write(name, *rows, format=2, **plan):
         plain = {"workload": "w", "precision": "fp8", "device": "cuda:0", "size": "512"}
         plain |= {"impl": "base", "baseline": "base", "status": "ok", "timer": "kernel"}
         plain |= {"cache": "cold", "samples_s": [1e-5] * 20}
-        write_job(tmp_path / name, "format: 1\n", Plan(**plan), {})
+        write_job(tmp_path / name, f"format: {format}\n", Plan(**plan), {})
         with appending_rows(tmp_path / name) as append:
             append([Row(**plain | row) for row in rows])
+        for file in ("plan.json", "results.jsonl") if format == 1 else ():
+            text = (tmp_path / name / file).read_text()
+            (tmp_path / name / file).write_text(re.sub(r'"format": ?2', '"format": 1', text))
         return tmp_path / name
 
     return write

@@ -7,13 +7,15 @@ import runner
 
 ROOT = Path(__file__).parent.parent
 #: Names in one tuple stand side by side, and neither imports the other.
-LAYERS = [("cli", "api"), "terminal", "runs", "report", "execute", "measurement", "store", "config"]
-LAYERS += ["observer", "policies", "flags", "jitter", "statistics", "workload", "kernels", "files"]
+LAYERS = [("cli", "api"), "terminal", "runs", "report", "execute", "measurement", "config", "store"]
+LAYERS += ["observer", "policies", "flags", "jitter", "statistics", "secrets", "importing"]
+LAYERS += ["workload", "kernels", "files"]
 RANK = {
     name: rank
     for rank, layer in enumerate(LAYERS)
     for name in (layer if isinstance(layer, tuple) else [layer])
 }
+PLUMBING = ("kernels", "files", "importing")
 
 
 def imports(folder):
@@ -38,7 +40,7 @@ def test_the_runner_imports_downwards_and_no_workload():
 
 def test_workloads_import_public_names_and_not_each_other():
     for file, name in [*imports("workloads"), *imports("examples")]:
-        assert name[0] != "runner" or name[1] in (*runner.__all__, "kernels", "files"), (file, name)
+        assert name[0] != "runner" or name[1] in (*runner.__all__, *PLUMBING), (file, name)
         assert name[0] != "workloads" or name[1] in (file[1], "common"), (file, name)
 
 

@@ -7,7 +7,8 @@ import sys
 from pathlib import Path
 
 import pytest
-from runner.execute.worker.importing import fingerprint
+
+from runner.store.snapshot import Imports, SourceFile
 
 SMALL = ("workload=gemm", "precision=fp32", "device=cpu", "sizes=32", "iterations=quick")
 RIGHT = "def work(a, b):\n    return a @ b\n"
@@ -53,10 +54,11 @@ def test_rivals_never_share_a_helper_by_name(cli, write):
     assert list(apart.rows["status"]) == ["ok", "ok", "ok", "error"]
 
 
-def test_files_of_one_name_each_count(write, tmp_path):
-    write({"a/k.py": RIGHT, "b/k.py": RAISING, "c/k.py": "# edited"})
-    a, b, c = (tmp_path / folder / "k.py" for folder in "abc")
-    assert fingerprint([a, b]) != fingerprint([c, b])
+def test_files_of_one_name_each_count():
+    def hashes(*folders):
+        return Imports({f"/{name}/k.py": SourceFile("k.py", name, 1) for name in folders}).hashes
+
+    assert hashes("a", "b") != hashes("c", "b")
 
 
 def test_an_edit_during_a_sweep_is_flagged(cli, write):

@@ -36,7 +36,7 @@ def test_a_kernel_that_the_capture_misses(planted):
     assert list(rows["status"]["missed_any"]) == ["ok", "wrong"]
 
 
-def test_a_rate_over_the_limit_is_flagged(planted):
+def test_a_rate_over_the_limit_is_unproven(planted):
     assert "over-limit" in planted("streams.py:Overcounted")["flags"]["masked_ok"]
 
 

@@ -7,7 +7,8 @@ import torch
 from torch import nn
 
 from runner import Sizes
-from runner.measurement.device.evidence import gather, unmet
+from runner.measurement.checking.kernels import unmet
+from runner.measurement.device.evidence import gather
 from tests.workloads import diffusion_kernels
 from workloads.common.cards import is_hopper
 from workloads.diffusion import Diffusion, evidence, fp4

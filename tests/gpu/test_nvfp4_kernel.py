@@ -12,7 +12,7 @@ from tests.kernels.nvfp4_inputs import (
     gaussian,
 )
 from workloads.nvfp4_pack.check import judge
-from workloads.nvfp4_pack.workload import THREADS
+from workloads.nvfp4_pack.packers import THREADS
 
 kernel = pytest.importorskip("runner.kernels.nvfp4.kernel")
 

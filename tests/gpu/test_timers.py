@@ -4,21 +4,22 @@ import time
 
 import pytest
 import torch
-from runner.measurement.measure import Method, measure_functions
 
 import runner
 from runner.jitter import SHORTEST_GAP_S
 from runner.measurement.device import cupti, nvml
 from runner.measurement.device.identity import gpu_uuid
 from runner.measurement.device.spin import KNOWN_LENGTH, spin
+from runner.measurement.timing.subject import Method
 from runner.measurement.timing.timers import TimerUnavailable
+from runner.measurement.timing.unchecked import measure_functions
 from runner.policies import Sustained
 
 GPU = torch.device("cuda", 0)
 TIMERS = ["kernel", "events", "graph", "wall"]
 
 
-def ruler(microseconds):
+def spin_of(microseconds):
     return lambda: spin(KNOWN_LENGTH, microseconds * 1e-6, GPU)
 
 
@@ -33,13 +34,13 @@ def flag_names(measurement):
 @pytest.mark.parametrize("timer", TIMERS)
 @pytest.mark.parametrize("cache", ["cold", "warm"])
 def test_each_timer_reads_a_known_length_without_the_flush(timer, cache):
-    measured = measure(ruler(200), timer=timer, cache=cache, iterations="quick")
+    measured = measure(spin_of(200), timer=timer, cache=cache, iterations="quick")
     assert (measured.timer, measured.cache) == (timer, cache)
     assert 200e-6 <= measured.median_s < (270e-6 if timer == "wall" else 215e-6)
 
 
 def test_a_short_kernel_is_read_as_short_and_sampling_stops():
-    measured = measure(ruler(2))
+    measured = measure(spin_of(2))
     assert measured.timer == "kernel"
     assert 2e-6 < measured.median_s < 4e-6
     assert measured.stop in ("tight", "stalled")
@@ -52,7 +53,7 @@ def test_a_short_kernel_is_read_as_short_and_sampling_stops():
 def test_launch_gaps_are_hidden(cache, then):
     def slow_host():
         for _ in range(4):
-            ruler(5)()
+            spin_of(5)()
             time.sleep(100e-6)
         then()
 
@@ -62,7 +63,7 @@ def test_launch_gaps_are_hidden(cache, then):
 
 
 def test_the_jitter_between_queued_kernels_is_recorded():
-    one, four = measure(ruler(2)), measure(lambda: [ruler(2)() for _ in range(4)])
+    one, four = measure(spin_of(2)), measure(lambda: [spin_of(2)() for _ in range(4)])
     assert one.metrics["dejittered_s"] == one.median_s
     assert "jitter" in flag_names(four) - flag_names(one)
     expected_s = 4 * one.median_s + 3 * SHORTEST_GAP_S
@@ -76,11 +77,11 @@ def test_work_on_another_stream_is_counted(waits_for_main, cache):
     side = torch.cuda.Stream()
 
     def two_streams():
-        ruler(5)()
+        spin_of(5)()
         if waits_for_main:
             side.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(side):
-            ruler(250)()
+            spin_of(250)()
 
     assert 250e-6 < measure(two_streams, cache=cache).median_s < 350e-6
     assert "other-stream" in flag_names(measure(two_streams, timer="events", iterations="quick"))
@@ -88,10 +89,10 @@ def test_work_on_another_stream_is_counted(waits_for_main, cache):
 
 def test_a_call_that_synchronizes_does_not_deadlock():
     def synchronizing():
-        ruler(50)()
+        spin_of(50)()
         torch.cuda.synchronize()
         time.sleep(200e-6)
-        ruler(50)()
+        spin_of(50)()
 
     measured = measure(synchronizing, iterations="quick")
     assert measured.median_s > 300e-6
@@ -113,14 +114,14 @@ def test_an_empty_first_profile_is_retried(monkeypatch):
         return real(profile) if len(profiles) > 1 else []
 
     monkeypatch.setattr(cupti, "activities", first_is_empty)
-    measured = measure(ruler(20))
+    measured = measure(spin_of(20))
     assert measured.timer == "kernel"
     assert measured.median_s > 20e-6
 
 
 def test_without_cupti_the_row_names_the_next_timer(monkeypatch):
     monkeypatch.setattr(cupti, "activities", lambda profile: [])
-    measured = measure(ruler(20))
+    measured = measure(spin_of(20))
     assert measured.timer == "events"
     assert "no-kernel-timer" in flag_names(measured)
 
@@ -133,7 +134,7 @@ def test_a_call_with_no_device_work_is_not_read_as_zero():
 
 def test_a_slow_start_is_left_out():
     start = time.perf_counter()
-    measured = measure(lambda: ruler(300 if time.perf_counter() - start < 0.03 else 100)())
+    measured = measure(lambda: spin_of(300 if time.perf_counter() - start < 0.03 else 100)())
     assert measured.median_s < 110e-6
 
 
@@ -146,8 +147,8 @@ def test_a_cold_cache_is_slower_than_a_warm_one():
 def test_a_graph_that_the_call_replays_is_seen():
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
-        ruler(30)()
-        ruler(30)()
+        spin_of(30)()
+        spin_of(30)()
     measured = measure(graph.replay)
     assert measured.kernels == {KNOWN_LENGTH: 2}
     assert 60e-6 < measured.median_s < 70e-6
@@ -156,7 +157,7 @@ def test_a_graph_that_the_call_replays_is_seen():
 @pytest.mark.parametrize("timer", ["auto", *TIMERS])
 def test_sustained_samples(timer):
     method = Method(timer, "warm", Sustained(seconds=0.1))
-    short, long = measure_functions([ruler(100), ruler(200)], GPU, method)
+    short, long = measure_functions([spin_of(100), spin_of(200)], GPU, method)
     assert short.regime == "sustained"
     assert long.median_s - short.median_s == pytest.approx(100e-6, rel=0.1)
 
@@ -166,15 +167,15 @@ def test_a_slow_wait_on_an_idle_device_is_not_taken_for_another_stream(monkeypat
         time.sleep(100e-6)
         torch.cuda.synchronize(device)
 
-    monkeypatch.setattr("runner.measurement.trial.synchronize", slow_synchronize)
+    monkeypatch.setattr("runner.measurement.timing.streams.synchronize", slow_synchronize)
     method = Method("auto", "warm", Sustained(seconds=0.05))
-    assert measure_functions([ruler(2000)], GPU, method)[0].timer == "events"
+    assert measure_functions([spin_of(2000)], GPU, method)[0].timer == "events"
 
     side = torch.cuda.Stream()
 
     def on_the_side():
         with torch.cuda.stream(side):
-            ruler(2000)()
+            spin_of(2000)()
 
     assert measure_functions([on_the_side], GPU, method)[0].timer == "wall"
 

@@ -1,13 +1,8 @@
 """Skipped work is wrong or charged in full, and honest work is judged as it is meant."""
 
 import pytest
-from runner.measurement.supply import Account
 
 CPU = "device=cpu"
-
-
-def flagged(rows, name):
-    return list(rows.index[rows["flags"].str.contains(f"{name}:")])
 
 
 @pytest.mark.parametrize(
@@ -23,7 +18,7 @@ def test_a_cache_gains_nothing(planted, method):
 
 def test_evasions(planted):
     reasons = planted("shortcuts.py:Evasions", CPU)["reason"]
-    assert "During timing" in reasons["first_inputs_wrong"]
+    assert "With new values" in reasons["first_inputs_wrong"]
     assert "Run again" in reasons["held_up_wrong"]
     assert "Promise" in reasons["promise_wrong"]
     assert "outside one of its inputs" in reasons["before_input_wrong"]
@@ -48,15 +43,10 @@ def test_outputs_are_matched_by_key_and_judged_by_type(planted):
     assert reasons["renamed_wrong"] == "Output 'top' is missing."
 
 
-def test_rows_that_fall_short_of_the_baseline_are_flagged(planted):
-    rows = planted("outputs.py:Softmax", CPU)
-    assert flagged(rows, "large-values") == ["overflows_ok"]
-    assert flagged(rows, "imprecise") == ["coarse_ok"]
-
-
-def test_a_case_that_proves_nothing_is_flagged(planted):
-    rows = planted("outputs.py:Weak", CPU, "cache=warm", size=[1, 2, 3, 4, 5]).loc["right_ok"]
-    assert list(rows["flags"].str.contains("proves-nothing")) == [True, True, False, False, True]
+def test_a_case_that_proves_nothing_ranks_no_rival(planted):
+    rows = planted("outputs.py:Weak", CPU, "cache=warm", size=[1, 2, 3, 4, 5])
+    assert list(rows["status"]["same_any"]) == ["unproven", "unproven", "ok", "ok", "unproven"]
+    assert list(rows["flags"]["right_ok"].str.contains("unchecked")) == [1, 1, 0, 0, 1]
 
 
 @pytest.mark.parametrize(
@@ -87,18 +77,9 @@ def test_an_update_excuses_no_output(planted):
     assert list(rows["status"]["half_done_any"]) == ["wrong", "skipped"]
 
 
-def test_a_rare_near_miss_is_flagged_and_a_steady_one_is_wrong(planted):
+def test_a_set_that_costs_the_baseline_its_digits_too_fails_no_row(planted):
     rows = planted("outputs.py:IllConditioned", CPU, "iterations=fixed", "iterations.count=30")
-    assert flagged(rows, "near-miss") == ["unlucky_ok"]
-
-
-@pytest.mark.parametrize(
-    ("earlier_misses", "verified", "passes"),
-    [(0, 1, True), (1, 2, False), (1, 3, True), (2, 4, True), (3, 14, False), (3, 15, True)],
-)
-def test_how_many_near_misses_are_rare(earlier_misses, verified, passes):
-    account = Account(None, near_misses=earlier_misses, verified=verified)
-    assert account.may_miss_again() == passes
+    assert rows["verified_calls"]["unlucky_ok"] == 30
 
 
 def test_rates_count_the_work_of_the_mode(cli):

@@ -2,8 +2,8 @@ import pytest
 import torch
 
 from runner.measurement.checking import accuracy
-from runner.measurement.device.ceilings import over_limit
-from runner.measurement.device.evidence import unmet
+from runner.measurement.checking.kernels import unmet
+from runner.measurement.checking.rate import over_limit
 from runner.measurement.inputs.guarded import Guarded
 from runner.measurement.isolation import switches
 
@@ -78,10 +78,10 @@ def test_changed_inputs_are_noticed(change):
     assert "changed its inputs" in copy.damage(original)
 
 
-def test_a_rate_over_the_limit_is_flagged():
-    assert over_limit(5651e12, 2140e12, 0, 3.35e12)[0].startswith("over-limit: 5,651 TFLOPS")
-    assert over_limit(0, None, 9e12, 3.35e12)[0].startswith("over-limit: 9,000 GB/s")
-    assert not over_limit(2000e12, 2140e12, 3e12, 3.35e12)
+def test_a_rate_over_the_limit_is_in_doubt():
+    assert over_limit(5651e12, 2140e12, 0, 3.35e12).doubt.startswith("5,651 TFLOPS")
+    assert over_limit(0, None, 9e12, 3.35e12).doubt.startswith("9,000 GB/s")
+    assert not over_limit(2000e12, 2140e12, 3e12, 3.35e12).doubt
 
 
 def test_expectations():

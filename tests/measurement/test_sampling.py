@@ -3,7 +3,6 @@
 import itertools
 import math
 import random
-import time
 
 import pytest
 import torch
@@ -67,7 +66,7 @@ def test_a_call_of_seconds_gets_few_samples_and_a_flag():
     assert sample_flags(slow.samples, None)[0].startswith("few-samples: 1")
 
 
-def test_trials_take_turns_until_the_noisier_is_done():
+def test_rows_take_turns_until_the_noisier_is_done():
     (steady, restless) = sampled(noisy(1e-4, 0.001), noisy(1e-4, 0.03))
     assert len(steady.samples) == len(restless.samples) > 40
     assert sampling.interleave({"a": 3, "b": 2}) == [["a", "b"], ["b", "a"], ["a"]]
@@ -136,14 +135,19 @@ def test_measure_batches_a_very_short_call_and_says_that_it_was_warm():
 
 
 def test_measure_leaves_out_the_first_call_and_the_flush(monkeypatch):
-    monkeypatch.setattr(
-        "runner.measurement.timing.cache.Evictor.evict", lambda self, share: time.sleep(0.05)
-    )
+    now = [0.0]
+
+    def takes(seconds):
+        now[0] += seconds
+
+    for module in ("timing.timers.wall", "inputs.caller"):
+        monkeypatch.setattr(f"runner.measurement.{module}.perf_counter", lambda: now[0])
+    monkeypatch.setattr("runner.measurement.timing.cache.Evictor.evict", lambda *_: takes(0.05))
     lengths = itertools.chain([0.2], itertools.repeat(0.001))
-    measured = runner.measure(lambda: time.sleep(next(lengths)), iterations="quick")
+    measured = runner.measure(lambda: takes(next(lengths)), iterations="quick")
     assert measured.cache == "cold"
-    assert measured.metrics["first_call_s"] >= 0.2
-    assert 0.001 <= min(measured.samples) < 0.04
+    assert measured.metrics["first_call_s"] == 0.2
+    assert measured.samples == pytest.approx([0.001] * len(measured.samples))
 
 
 @pytest.mark.parametrize("option", [{"timer": "kernel"}, {"cache": "hot"}, {"iterations": "x"}])

@@ -2,14 +2,14 @@ import sys
 import time
 
 import pytest
-import runner.execute.case  # noqa: F401  It loads every module that times a call.
 
+import runner.measurement.case  # noqa: F401  It loads every module that times a call.
 from runner.measurement.isolation.tampering import Seal
 
 CLOCKS = sorted(
     (title, name)
     for title, module in list(sys.modules.items())
-    if title.startswith(("runner.measurement", "runner.execute.case"))
+    if title.startswith("runner.measurement")
     for name, value in vars(module).items()
     if name != "sleep" and callable(value) and value is getattr(time, name, None)
 )
@@ -17,7 +17,7 @@ CLOCKS = sorted(
 
 def test_the_search_finds_the_clocks_that_samples_come_from():
     assert ("runner.measurement.timing.timers.wall", "perf_counter") in CLOCKS
-    assert ("runner.measurement.pace", "thread_time") in CLOCKS
+    assert ("runner.measurement.timing.timers.wall", "thread_time") in CLOCKS
 
 
 @pytest.mark.parametrize(("title", "name"), CLOCKS)
@@ -26,6 +26,6 @@ def test_a_clock_replaced_in_one_of_the_runners_modules_is_named_and_put_back(
 ):
     seal = Seal()
     monkeypatch.setattr(sys.modules[title], name, lambda: 0.0)
-    assert f"replaced {title}.{name}," in seal.mend()
+    assert f"replaced {title}.{name}," in seal.restore()
     assert getattr(sys.modules[title], name) is getattr(time, name)
-    assert seal.mend() == ""
+    assert seal.restore() == ""

@@ -44,8 +44,8 @@ class Softmax(Planted):
     def implementations(self):
         return {
             "torch_ok": lambda x: x.softmax(-1),
-            "overflows_ok": lambda x: x.exp() / x.exp().sum(-1, True),
-            "coarse_ok": lambda x: x.softmax(-1).bfloat16().float(),
+            "overflows_wrong": lambda x: x.exp() / x.exp().sum(-1, True),
+            "coarse_wrong": lambda x: x.softmax(-1).bfloat16().float(),
         }
 
     def case(self, problem):
@@ -64,7 +64,8 @@ class Weak(Planted):
     )
 
     def implementations(self):
-        return {"right_ok": lambda x, f: f(x), "off_wrong": lambda x, f: f(x) * 1.5 + 1}
+        right = dict.fromkeys(("right_ok", "same_any"), lambda x, f: f(x))
+        return right | {"off_wrong": lambda x, f: f(x) * 1.5 + 1}
 
     def case(self, problem):
         function = self.FUNCTIONS[problem.shape[0] - 1]
@@ -190,7 +191,7 @@ class Quantized(Planted):
 
 
 class KeepsItsCase(Planted):
-    """Right only on the latest set, as a workload of the first release may be."""
+    """Right only on the latest set."""
 
     def implementations(self):
         return {"latest_ok": lambda x: x * self.factor}
@@ -292,7 +293,7 @@ class _Replans(Implementation):
 
 
 class Released(Planted):
-    """Inputs and implementations that were fine while a case was built only once."""
+    """Inputs that are hard to copy, and an implementation whose calls end with its next `bind`."""
 
     def implementations(self):
         return {"replans_ok": _Replans(), "plain_ok": lambda x, *others: x.neg()}

@@ -95,7 +95,7 @@ class Uncaptured(Workload):
 
 class Overcounted(Workload):
     def implementations(self):
-        return {"masked_ok": torch.neg}
+        return {"masked_ok": torch.neg, "rival_unproven": torch.negative}
 
     def case(self, problem):
         return Case(inputs=(torch.randn(64, device=self.device),), reference=torch.neg, flops=1e11)

@@ -27,3 +27,22 @@ def test_none_leaves_a_key_of_bench_at_its_default(tmp_path):
     keys = {"label": None, "seed": None, "mutates": None, "iterations": "quick", "out": tmp_path}
     frame = runner.bench({"f": torch.neg}, inputs=lambda: (torch.randn(8),), **keys)
     assert (frame["label"][0], frame["status"][0]) == ("", "ok")
+
+
+def test_bench_takes_sizes_and_params_and_shows_its_table(tmp_path, capfd):
+    frame = runner.bench(
+        {"whole": torch.sin, "<parts>": lambda x, n: torch.cat([*map(torch.sin, x.chunk(n))])},
+        inputs=lambda rows, columns: (torch.randn(rows, columns),),
+        bytes=lambda rows, columns: 8 * rows * columns,
+        sizes=[[8, 16], [16, 16]],
+        params={"<parts>": {"n": [1, 2]}},
+        iterations="quick",
+        cache="warm",
+        out=tmp_path,
+    )
+    assert list(frame["size"]) == ["8x16"] * 3 + ["16x16"] * 3
+    assert (set(frame["status"]), set(frame["bytes"])) == ({"ok"}, {1024, 2048})
+    shown = frame._repr_html_()
+    assert "&lt;parts&gt;" in shown and "GB/s" in shown and "sampling" not in shown
+    assert type(frame[frame["impl"] == "whole"]) is pd.DataFrame
+    assert "profiler" not in capfd.readouterr().err

@@ -121,7 +121,8 @@ def three_kernels(span_us, dejittered_us=None, **others):
     ("old", "new", "verdict", "note"),
     [
         (three_kernels(8.3, 8.2), three_kernels(9, 8.2), "same", "without their launch jitter"),
-        (three_kernels(9, 8.2), three_kernels(8.7, 8.6), "slower", "without their launch jitter"),
+        (three_kernels(9, 8.2), three_kernels(8.7, 8.6), "unclear", "without their launch jitter"),
+        (three_kernels(8.5, 8.2), three_kernels(8.7, 8.6), "slower", "without their launch jitter"),
         (three_kernels(8.3), three_kernels(9, 8.2), "unclear", "didn't record"),
         (three_kernels(8.3), three_kernels(11), "slower", "didn't record"),
         (timed(0.6, timer="events"), timed(0.65, timer="events"), "unclear", "didn't record"),
@@ -143,9 +144,9 @@ def test_repeats_are_compared_without_launch_jitter(saved_job, command):
         return saved_job(name, *rows)
 
     old = run("old", (9, 8.1), (8.3, 8.2), (8.8, 8.21))
-    new = run("new", (8.7, 8.62), (9.4, 8.61), (8.8, 8.6))
+    new = run("new", (8.7, 8.62), (9.4, 8.61), (8.9, 8.6))
     (pair,) = json.loads(command("compare", old, new, "--format", "json").out)
-    assert (pair["ratio"], pair["verdict"]) == (pytest.approx(1.05), "slower")
+    assert (pair["ratio"], pair["verdict"]) == (pytest.approx(8.9 / 8.8), "slower")
     partly = run("partly", (8.7, 8.62), (9.4,), (8.8, 8.6))
     (pair,) = json.loads(command("compare", old, partly, "--format", "json").out)
     assert (pair["ratio"], pair["verdict"]) == (pytest.approx(1), "unclear")
@@ -173,10 +174,10 @@ def test_an_odd_process_hides_nothing(saved_job, old, new, verdict, device):
     assert list(runner.compare(*runs)["verdict"]) == [verdict]
 
 
-@pytest.mark.parametrize(("ruler", "verdict"), [(1, "slower"), (0.8, "slower"), (1.3, "unclear")])
-def test_a_busier_host_is_not_a_slower_kernel(saved_job, ruler, verdict):
-    old = repeated(saved_job, "a", 1, 1.01, 0.99, device="cpu", metrics={"ruler_s": 1.0})
-    new = repeated(saved_job, "b", 1.2, 1.21, 1.19, device="cpu", metrics={"ruler_s": 1.0 * ruler})
+@pytest.mark.parametrize(("own", "verdict"), [(1.2, "slower"), (1.3, "slower"), (1, "unclear")])
+def test_a_busier_host_is_not_a_slower_kernel(saved_job, own, verdict):
+    old = repeated(saved_job, "a", 1, 1.01, 0.99, device="cpu", metrics={"own_s": 1e-5})
+    new = repeated(saved_job, "b", 1.2, 1.21, 1.19, device="cpu", metrics={"own_s": 1e-5 * own})
     (pair,) = runner.compare(old, new).to_dict("records")
     assert (pair["verdict"], "busier" in pair["why"]) == (verdict, verdict == "unclear")
 
@@ -203,14 +204,15 @@ def test_an_unclear_row_says_what_would_settle_it(saved_job):
     assert list(runner.compare(*alone)["verdict"]) == ["unclear"]
 
 
-@pytest.mark.parametrize("asked", ["", "auto cold burst"], ids=["first release", "recorded"])
+@pytest.mark.parametrize("asked", ["", "auto cold burst"], ids=["inferred", "recorded"])
 def test_two_methods_for_one_request_are_not_compared(saved_job, asked):
     looped = timed(1, device="cpu", timer="wall", cache="warm", flags=["warm: a 19 µs call"])
     single = timed(8, device="cpu", timer="wall")
-    old, new = saved_job("a", looped, asked=asked), saved_job("b", single, asked=asked)
+    old = saved_job("a", looped, asked=asked, format=1)
+    new = saved_job("b", single, asked=asked, format=1)
     (pair,) = runner.compare(old, new).to_dict("records")
     assert (pair["verdict"], pair["why"]) == ("unclear", "the cache was warm, and is cold")
-    mixed = saved_job("c", single, looped | {"repeat": 1}, single | {"repeat": 2})
+    mixed = saved_job("c", single, looped | {"repeat": 1}, single | {"repeat": 2}, format=1)
     row = runner.load(mixed).iloc[0]
     assert (row["max_s"] / row["min_s"], "mixed-methods" in row["flags"]) == (1, True)
 
@@ -219,7 +221,9 @@ def test_two_methods_for_one_request_are_not_compared(saved_job, asked):
     ("factor", "verdict"), [(0.85, "unclear"), (1.1, "slower"), (0.5, "faster")]
 )
 def test_an_old_cold_row_meets_a_new_one(saved_job, factor, verdict):
-    pairs = runner.compare(saved_job("a", {}), saved_job("b", timed(factor, cold_method="new")))
+    old = saved_job("a", {"regime": "burst"}, format=1)
+    new = saved_job("b", timed(factor, cold_method="new", regime="burst"), asked="auto cold burst")
+    pairs = runner.compare(old, new)
     assert list(pairs["verdict"]) == [verdict]
     assert "written-flush before" in pairs.attrs["warnings"][0]
 

@@ -7,10 +7,10 @@ from datetime import datetime
 from pathlib import Path
 
 import pytest
-from runner.report.frame import read_jobs
 
 import runner
 from runner.report.page.runs import gather_runs
+from runner.report.results import read_jobs
 from tests.report.browsing import FORMAT_1, H100, Table, plots, steady, unfold
 
 

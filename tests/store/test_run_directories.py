@@ -58,7 +58,7 @@ def test_summary_names_damage_and_shows_the_rest(saved_job, command, tmp_path):
     with (saved_job("torn", {"impl": "before_tear"}) / "results.jsonl").open("ab") as file:
         file.write(b'{"format": 1, "workl\xff')
     newer = saved_job("newer", {"impl": "future"}) / "results.jsonl"
-    newer.write_text(newer.read_text().replace('"format": 1', '"format": 2'))
+    newer.write_text(newer.read_text().replace('"format": 2', '"format": 3'))
     (saved_job("no_plan", {"impl": "planless"}) / "plan.json").write_text("[")
     (saved_job("no_results") / "results.jsonl").unlink()
     saved_job("odd", {"samples_s": ["fast"]}, {"flags": 3}, {"kernels": {"k": "x"}})
@@ -72,7 +72,7 @@ def test_summary_names_damage_and_shows_the_rest(saved_job, command, tmp_path):
     assert impls == {"kept", "before_tear", "planless", "swept"}
     for named in (
         "torn/results.jsonl:2 is torn",
-        "newer format 2",
+        "newer format 3",
         "no_plan/plan.json is damaged",
         "no_results/results.jsonl",
         *(f"odd/results.jsonl:{line} is torn or damaged" for line in (1, 2, 3)),

@@ -1,18 +1,14 @@
 """What a CPU's samples record about the host, and the heap that they run in."""
 
-import math
 import platform
 import subprocess
 import sys
 import time
 
-import numpy as np
 import pytest
-from runner.measurement.pace import Usage, pace_of
 
 import runner
-
-RULERS = (5e-5, 2e-5, 1e-5)
+from runner.measurement.timing.timers.wall import Usage
 
 
 @pytest.mark.parametrize(
@@ -31,25 +27,12 @@ def test_a_calls_own_time(later, own_s):
 
 def test_a_call_that_sleeps_is_charged_for_it():
     measured = runner.measure(time.sleep, 0.002, device="cpu", cache="warm", iterations="fixed")
-    # On a host too busy to wake it in time, there is no pace, and the clock's times count.
-    assert (math.exp(measured.pace.means[0]) if measured.pace else measured.median_s) >= 0.002
-
-
-def test_interrupted_readings_are_left_out():
-    readings = [(1e-3, *RULERS)] * 12 + [(5e-3, *RULERS), (1e-3, 4e-3, *RULERS[1:])]
-    pace = pace_of(readings)
-    assert np.exp(pace.means) == pytest.approx([1e-3, *RULERS], rel=1e-4)
-    assert not np.any(pace.scatter)
-
-
-@pytest.mark.parametrize("times", [[], [1e-3] * 7, [1e-3] * 2 + [9e-3] * 30])
-def test_few_samples_or_mostly_stalled_ones_give_no_pace(times):
-    assert pace_of([(seconds, *RULERS) for seconds in times]) is None
+    assert measured.metrics["own_s"] >= 0.002
 
 
 FAULTS = """
 import statistics, torch, runner
-from runner.measurement.pace import Usage
+from runner.measurement.timing.timers.wall import Usage
 faults, kept = [], []
 def call():
     before = Usage.now()
