@@ -36,7 +36,9 @@ def compare(*overrides: str) -> pd.DataFrame:
     """Print both rows of the workload side by side, and return ours."""
     with tempfile.TemporaryDirectory() as scratch:
         rows = "workload.only=[cudnn,ours]"
-        frame = runner.run(["workload=attention", rows, f"out={scratch}", *overrides])
+        frame = runner.run(
+            ["workload=attention", "precision=fp8", rows, f"out={scratch}", *overrides]
+        )
     is_ok = frame["status"] == "ok"
     pairs = frame[is_ok.groupby([frame["job"], frame["size"]]).transform("all")]
     theirs, ours = (pairs[pairs["impl"] == name] for name in ("cudnn", "ours"))

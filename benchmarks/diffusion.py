@@ -118,7 +118,7 @@ def main() -> int:
             "workload=diffusion",
             f"precision={part.precision}",
             f"sizes={part.size}",
-            f"workload.rows=[{','.join(part.rows)}]",
+            f"workload.only=[{','.join(part.rows)}]",
         ]
         results.append(report(part, runner.run([*overrides, *extra, *arguments.set])))
     return 0 if all(results) else 1

@@ -18,6 +18,8 @@ from runner.report.units import printable
 #: How long a log goes without a line, while there is progress to tell of.
 _QUIET_S = 10.0
 _PREPARING_QUIET_S = 2.0
+#: Their wait is for torch to load, which no count shows.
+_FEW_JOBS = 10
 
 
 def say(text: str) -> None:
@@ -48,7 +50,7 @@ class Terminal(Observer):
         self._said_at = time.monotonic()
 
     def preparing(self, step: str, done: int, jobs: int) -> None:
-        if jobs > 1 and time.monotonic() - self._said_at > _PREPARING_QUIET_S:
+        if jobs > _FEW_JOBS and time.monotonic() - self._said_at > _PREPARING_QUIET_S:
             self._line(f"{step}: {done:,} of {jobs:,}")
 
     @contextmanager

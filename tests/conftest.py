@@ -12,6 +12,8 @@ ROOT = Path(__file__).parent.parent
 
 # Tests run side by side, and idle threads of one would spin on the cores of another.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+# Or a table would drop the columns that this terminal has no room for.
+os.environ["COLUMNS"] = ""
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")

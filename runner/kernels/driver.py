@@ -97,7 +97,7 @@ def resident_clusters(function: Any, cluster: int, threads: int, shared_bytes: i
     config = bindings().CUlaunchConfig()
     config.gridDimX, config.gridDimY, config.gridDimZ = cluster, 1, 1
     config.blockDimX, config.blockDimY, config.blockDimZ = threads, 1, 1
-    config.config_filesMemBytes = shared_bytes
+    config.sharedMemBytes = shared_bytes
     return checked(bindings().cuOccupancyMaxActiveClusters(function, config))
 
 
@@ -200,7 +200,7 @@ class Launch:
         self.config = config = cuda.CUlaunchConfig()
         config.gridDimX, config.gridDimY, config.gridDimZ = blocks, 1, 1
         config.blockDimX, config.blockDimY, config.blockDimZ = threads, 1, 1
-        config.config_filesMemBytes = shared_bytes
+        config.sharedMemBytes = shared_bytes
         config.attrs, config.numAttrs = attributes, len(attributes)
         self._function, self._argument = function, argument
         self._pointers, self._stream = ctypes.addressof(argument.pointers), 0

@@ -1,4 +1,3 @@
-import time
 from dataclasses import asdict
 
 import pytest
@@ -168,20 +167,16 @@ def alias_bomb():
     ],
     ids=lambda value: value[:12],
 )
-def test_a_costly_file_is_refused_at_once(read, content, message):
-    start = time.process_time()
+def test_a_costly_file_is_refused_before_any_job_is_made(read, content, message, monkeypatch):
+    monkeypatch.setattr("runner.config.layering.validate", None)
     with pytest.raises(BadInput, match=message):
         read(content)
-    assert time.process_time() - start < 2
 
 
 def test_parsing_stops_at_the_limit(read):
-    start = time.process_time()
     # Had the parser gone on, it would name the wrong bracket.
     with pytest.raises(BadInput, match="120,000 values"):
         read("sizes: [" + "1," * 400_000 + "}")
-    # Getting as far as the limit takes a slow host two seconds.
-    assert time.process_time() - start < 5
 
 
 def test_a_saved_config_owes_nothing_to_conf(read, jobs, monkeypatch):

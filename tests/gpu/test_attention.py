@@ -161,7 +161,12 @@ def test_torch_compile_takes_new_lengths_without_compiling_again():
 
 
 def test_the_workload_says_what_each_row_computes_in(tmp_path):
-    options = ["workload=attention", "sizes=2x4x2x300x300x128", "workload.causal=true"]
+    options = [
+        "workload=attention",
+        "precision=fp8",
+        "sizes=2x4x2x300x300x128",
+        "workload.causal=true",
+    ]
     options += ["mode=forward,backward", "workload.only=[cudnn,flash,ours]", "iterations=quick"]
     rows = runner.run([*options, f"out={tmp_path}"])
     assert list(rows["impl"]) == ["cudnn", "flash", "ours"] * 2

@@ -170,7 +170,7 @@ def test_running_out_of_memory_keeps_the_smaller_size(cli):
     done = cli(
         *SMALL,
         "sizes=[256,2048]",
-        "workload.rows=[bf16_eager,fp8_eager]",
+        "workload.only=[bf16_eager,fp8_eager]",
         env={"PYTORCH_ALLOC_CONF": f"per_process_memory_fraction:{share:.3f}"},
     )
     statuses = done.rows.groupby("size").status.agg(list).to_dict()

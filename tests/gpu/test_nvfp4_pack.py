@@ -10,7 +10,7 @@ def test_every_launch_width_is_an_exact_row(tmp_path, include_scale, kernels):
     rows = runner.run(
         [
             *("workload=nvfp4_pack", "device=cuda", "sizes=1000x2064", "iterations=quick"),
-            "workload.threads=[64,128,256,512]",
+            "+workload.params.ours.threads=[64,128,256,512]",
             "workload.distribution=outliers",
             f"workload.include_scale={include_scale}",
             f"out={tmp_path}",
@@ -18,8 +18,8 @@ def test_every_launch_width_is_an_exact_row(tmp_path, include_scale, kernels):
     )
     assert set(rows["status"]) <= {"ok", "skipped"}, rows["reason"].tolist()
     ours = rows[rows["backend"] == "triton"]
-    assert ours["impl"].tolist() == ["ours_64", "ours_128", "ours_256", "ours_512"]
-    assert ours["threads"].tolist() == [64, 128, 256, 512]
+    assert set(ours["impl"]) == {"ours"}
+    assert sorted(ours["threads"]) == [64, 128, 256, 512]
     assert (ours[["code_diffs", "scale_diffs"]] == 0).all(axis=None)
     assert (ours["launches"] == kernels).all()
     assert (ours["copy_pct"] > 0).all()

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import inspect
+import os
 import sys
 from collections.abc import Callable, Iterator
 from typing import Annotated, Any, Literal, TypeVar, cast, get_args, get_origin, get_type_hints
@@ -22,8 +24,11 @@ Text = Annotated[str, Meta(min_length=1)]
 
 def checks_options(constructor: Constructor) -> Constructor:
     @functools.wraps(constructor)
-    def checked(self: object, **options: Any) -> None:
-        constructor(self, **converted(constructor, options))
+    def checked(self: object, *values: Any, **options: Any) -> None:
+        names = list(inspect.signature(constructor).parameters)[1:]
+        constructor(
+            self, **converted(constructor, dict(zip(names, values, strict=False)) | options)
+        )
 
     return cast(Constructor, checked)
 
@@ -34,7 +39,7 @@ def converted(annotated: Any, options: dict[str, Any]) -> dict[str, Any]:
         if key not in kinds:
             raise BadInput(f"There is no key workload.{key}. `python -m runner list` shows them.")
         try:
-            found[key] = msgspec.convert(value, kinds[key])
+            found[key] = msgspec.convert(msgspec.to_builtins(value, enc_hook=os.fspath), kinds[key])
         except msgspec.ValidationError as error:
             choices = ", ".join(map(str, _choices(kinds[key])))
             advice = f"Choose from: {choices}" if choices else error

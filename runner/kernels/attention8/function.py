@@ -26,8 +26,8 @@ def attention(
     _check(q, k, v)
     if scale is not None and not isinstance(scale, (int, float)):
         raise TypeError(f"scale must be a Python number, not {type(scale).__name__}")
-    common_gpu(q=q, k=k, v=v)
     run = torch.ops.runner.attention if needs_operator("attention", q, k, v) else _launch
+    common_gpu(q=q, k=k, v=v)
     return run(q, k, v, bool(causal), scale)
 
 

@@ -43,15 +43,15 @@ def mismatch(build: str | None, driver: tuple[int, int]) -> str:
 
 def lacks_kernels(capability: tuple[int, int], architectures: Sequence[str]) -> str:
     """Why this build of torch has no code for a card. Empty if it has."""
+    if not architectures:
+        return ""
     number = 10 * capability[0] + capability[1]
     for kind, _, target in (name.partition("_") for name in architectures):
         version = int(target.rstrip("af"))
         if version <= number and (kind == "compute" or version // 10 == capability[0]):
             return ""
     fitting = _BUILDS[-1] if number < 75 else _BUILDS[0]
-    return f"this torch has no kernels for sm_{number}. Run: {_install(fitting)}" * bool(
-        architectures
-    )
+    return f"this torch has no kernels for sm_{number}. Run: {_install(fitting)}"
 
 
 def _install(version: tuple[int, int]) -> str:
