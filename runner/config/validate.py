@@ -99,7 +99,7 @@ def _checked_iterations(given: dict[str, Any]) -> dict[str, Any]:
         key = f"iterations.{field.name}"
         try:
             node = IntegerNode if field.type == "int" else FloatNode
-            checked[field.name] = node(given.get(field.name))._value()
+            checked[field.name] = node(given.get(field.name, field.default))._value()
         except OmegaConfBaseException:
             kind = "whole number" if field.type == "int" else "number"
             raise BadKey(key, f"{key} must be a {kind}, not '{given[field.name]}'.") from None

@@ -82,7 +82,7 @@ def _result(cells: dict[str, Any]) -> Result:
     plan = Plan(swept=json.loads(text("swept") or "{}"), asked=text("asked"))
     times = _times(cells) if "median_s" in cells else None
     job = StoredJob(Path(text("run"), text("job")), plan, [row])
-    return Result(job, text("run"), row, int(cells.get("repeats", 1)), times, text("code"))
+    return Result(job, text("run"), row, int(cells.get("repeats", 1)), times, text("code_hash"))
 
 
 def _times(cells: dict[str, Any]) -> Times:

@@ -166,7 +166,7 @@ class Result:
             "swept": json.dumps(swept) if swept else "",
             "label": plan.label,
             "asked": plan.asked,
-            "code": self.code,
+            "code_hash": self.code,
         }
         columns.update(zip(("speedup_low", "speedup_high"), self.speedup_interval, strict=False))
         for name, value in row.metrics.items():

@@ -55,7 +55,7 @@ ALWAYS = (
     Columns("params remeasured", "Keyword arguments as JSON, and whether it led among those"),
     Columns("label", "The run's"),
     Columns("asked", "The timer, cache and regime that the config asked for"),
-    Columns("code", "A hash of all the code and packages that the job ran"),
+    Columns("code_hash", "A hash of all the code and packages that the job ran"),
 )
 #: A row has these where they apply. Any other metric of a workload's is combined as `typical`.
 OPTIONAL = (

@@ -23,13 +23,13 @@ def test_a_sweep_on_a_cpu(cli):
     assert done.code == 0, done.err
     assert "CPU" in done.out.splitlines()[0]
     assert "\x1b" not in done.out + done.err
-    assert "[0/8] fp8_gemm fp8 32x32x32" in done.err
+    assert "[0/12] fp8_gemm fp8 32x32x32" in done.err
     for job in "01":
         assert {file.name for file in (done.run / job).iterdir()} >= {*JOB_FILES, "artifacts"}
     summary = pd.read_csv(done.run / "summary.csv")
     assert set(PROMISED.split()) <= set(summary.columns)
-    assert list(summary["job"]) == [0] * 4 + [1] * 4
-    assert list(summary["status"]) == ["ok", "skipped"] * 4
+    assert list(summary["job"]) == [0] * 6 + [1] * 6
+    assert list(summary["status"]) == ["ok", "ok", "skipped"] * 4
     text = (done.run / "0" / "environment.json").read_text()
     assert "s3cr" not in text
     environment = json.loads(text)
@@ -43,7 +43,7 @@ def test_a_sweep_on_a_cpu(cli):
         (["precision=fp8,bf16", "-m"], "has no precision bf16"),
         (["sizes=64,0", "-m"], "not a positive whole number"),
         (["out=file/below"], "is not a folder"),
-        (["workload.kernel=auto,fastest", "-m"], "Use auto or portable"),
+        (["workload.kernel=auto,fastest", "-m"], "Choose from: auto, portable"),
         (["+workload.impls.mine=absent:f"], "No module named 'absent'"),
         (["device=cuda"], "GPU"),
         (["device=cpu", "timer=kernel"], "GPU"),
@@ -96,8 +96,8 @@ def test_a_local_launcher_aggregates_like_any_sweep(cli, faulty):
     done = cli(*sweep, "hydra/launcher=submitit_local")
     assert done.code == 1, done.err
     summary = pd.read_csv(done.run / "summary.csv")
-    assert list(summary["status"]) == ["ok", "skipped", "crashed"] * 2
-    assert list(summary["job"]) == [0, 0, 0, 1, 1, 1]
+    assert list(summary["status"]) == ["ok", "ok", "skipped", "crashed"] * 2
+    assert list(summary["job"]) == [0] * 4 + [1] * 4
 
 
 def test_the_slurm_config_asks_for_a_gpu(command):

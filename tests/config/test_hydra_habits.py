@@ -132,12 +132,12 @@ def test_a_quoted_format(jobs, tmp_path, command):
     assert jobs("--from", "a.yaml") == jobs("workload=gemm")
 
 
-def test_a_built_in_option_added_later_never_replaces_a_users_own(jobs, tmp_path):
+def test_a_built_in_option_never_replaces_a_users_own(jobs, tmp_path):
     (tmp_path / "conf/sizes").mkdir(parents=True)
     for name in "attention_image", "rect":
         (tmp_path / f"conf/sizes/{name}.yaml").write_text("shapes: [7]\n")
     (tmp_path / "conf/config.yaml").write_text("seed: 99\n")
     own, first = jobs("-cd", "conf", "workload=gemm", "sizes=attention_image,rect", "-m")
     assert own.config.shapes_on("cuda") == [(7, 7, 7)]
-    assert first.config.shapes_on("cuda")[0] == (4096, 1024, 4096)
+    assert first.config.shapes_on("cuda") == [(7, 7, 7)]
     assert own.config.seed == 0

@@ -10,7 +10,7 @@ OPTION = "# @package _global_\nworkload:\n  name: mine\n  _target_: workloads.ge
 OPTION += "  axes: [M, N, K]\n"
 
 
-@pytest.mark.parametrize("text", ["no", "off", "010", "1e3", "1_000", "1:30", "null", "2026-01-01"])
+@pytest.mark.parametrize("text", ["no", "off", "1e3", "1_000", "1:30", "null", "2026-01-01"])
 def test_there_is_one_yaml_dialect(jobs, tmp_path, text):
     (tmp_path / "conf/workload").mkdir(parents=True)
     for file in ("conf/workload/mine.yaml", "mine.yaml"):

@@ -26,14 +26,15 @@ def test_wrong_kernels_are_named_and_never_ranked(cli, faulty):
     for name, reason in WRONG.items():
         assert rows["status"][name] == "wrong", name
         assert reason in rows["reason"][name], name
-    assert list(rows.index[rows["status"] == "ok"]) == ["torch", "right"]
-    assert list(rows.index[rows["speedup"].notna()]) == ["torch", "right"]
-    assert list(rows.index[rows["median_s"].notna()]) == ["torch", "right"]
+    assert list(rows.index[rows["status"] == "ok"]) == ["torch", "lookup", "right"]
+    assert list(rows.index[rows["speedup"].notna()]) == ["torch", "lookup", "right"]
+    assert list(rows.index[rows["median_s"].notna()]) == ["torch", "lookup", "right"]
 
 
 def test_failures_get_their_status_and_all_else_runs(cli, faulty):
     expected = {
         "torch": "ok",
+        "lookup": "ok",
         "ours": "skipped",
         "raises": "error",
         "runs_out_of_memory": "oom",
@@ -41,7 +42,7 @@ def test_failures_get_their_status_and_all_else_runs(cli, faulty):
         "exits": "crashed",
         "right": "ok",
     }
-    done = cli(*QUICK, "sizes=[32,64]", "seed=0,1", "-m", *faulty(*list(expected)[2:]))
+    done = cli(*QUICK, "sizes=[32,64]", "seed=0,1", "-m", *faulty(*list(expected)[3:]))
     assert done.code == 1
     summary = pd.read_csv(done.run / "summary.csv")
     assert list(summary["impl"]) == list(expected) * 4
@@ -59,7 +60,7 @@ def test_a_hang_and_a_late_exception(cli, faulty):
     done = cli(
         "device=cpu", "sizes=32", "iterations=fixed", "iterations.count=9", "timeout=5", *impls
     )
-    assert list(done.rows["status"]) == ["ok", "skipped", "timeout", "error", "ok"]
+    assert list(done.rows["status"]) == ["ok", "ok", "skipped", "timeout", "error", "ok"]
     assert "in hangs" in (done.run / "run.log").read_text()
 
 

@@ -105,9 +105,10 @@ def test_rocm_is_not_taken_for_cuda(monkeypatch):
     from workloads.fp8_gemm.rivals import require_fp8_tensor_cores
 
     monkeypatch.setattr(torch.version, "hip", "7.1")
+    subject = SimpleNamespace(device=GPU, typical=SimpleNamespace(wall_s=1.0))
     with pytest.raises(TimerUnavailable, match="needs an NVIDIA GPU"):
-        timer_class("kernel")(GPU, None)
-    assert timer_class("wall")(GPU, None).name == "wall"
+        timer_class("kernel")(subject, None)
+    assert timer_class("wall")(subject, None).name == "wall"
     with pytest.raises(Skip, match="ROCm"):
         require_fp8_tensor_cores(GPU)
     assert evidence.for_this_card({evidence.FP8_GEMM: 6}, GPU) == {}

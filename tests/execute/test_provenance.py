@@ -103,7 +103,7 @@ def test_a_row_keeps_its_method_in_repeats_and_in_reproduce(cli, tmp_path):
         for run in (first.run, again.run)
         for line in (run / "results.jsonl").read_text().splitlines()
     ]
-    assert [json.loads(line)["cache"] for line in lines] == ["warm"] * 3
+    assert [json.loads(line)["cache"] for line in lines] == ["cold"] * 3
 
 
 def test_the_bisect_recipe_finds_the_slow_commit(cli, tmp_path):

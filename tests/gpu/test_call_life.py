@@ -64,9 +64,7 @@ def test_gradients(planted, mode, timer, method):
     assert (rows["speedup"]["slow_forward_ok"] < 0.4) == (mode == "both")
 
 
-@pytest.mark.parametrize(
-    "name", ["Mixed", "Softmax", "Copy", "KeepsItsCase", "Switches", "Released"]
-)
+@pytest.mark.parametrize("name", ["Mixed", "Softmax", "Copy", "Switches", "HardToCopy"])
 def test_real_outputs(planted, name):
     assert planted(f"outputs.py:{name}")["input_sets"].max() > 1
 

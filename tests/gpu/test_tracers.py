@@ -60,7 +60,8 @@ def draw():
 @pytest.mark.parametrize("tracer", TRACERS)
 def test_a_trace_gives_the_eager_answer_on_new_inputs(function, tracer):
     traced, x = TRACERS[tracer](function, draw()), draw()
-    assert torch.equal(traced(x), function(x))
+    with torch.jit.optimized_execution(False):  # TorchScript's fuser knows no 8-bit floats.
+        assert torch.equal(traced(x), function(x))
 
 
 def test_fake_tensors_launch_nothing(function):

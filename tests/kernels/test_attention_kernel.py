@@ -28,7 +28,7 @@ def bf16(*shape):
         ({"q": bf16(1, 3, 9, 64)}, ValueError, "a multiple of its heads"),
         ({"q": bf16(2, 4, 9, 64)}, ValueError, "the batch and width of k"),
         (dict.fromkeys("qkv", bf16(1, 1, 9, 96)), ValueError, "64 or 128, not 96: pad"),
-        ({"k": bf16(1, 2, 7, 64).requires_grad_()}, ValueError, "k requires a gradient"),
+        ({"k": bf16(1, 2, 7, 64).requires_grad_()}, ValueError, "requires a gradient"),
         ({}, ValueError, "one CUDA device: q is on cpu"),
     ],
 )

@@ -78,7 +78,7 @@ def test_fp8_gemm_names_a_bad_argument(change, error, message):
         ({"scale": 2}, TypeError, "scale .* not int"),
         ({"scale": torch.ones(2)}, ValueError, "one value"),
         ({"convention": "mx"}, ValueError, "comfy or torchao"),
-        ({}, ValueError, "one CUDA device: x is on cpu"),
+        ({"scale": torch.ones((), device="meta")}, ValueError, "one CUDA device: x is on cpu"),
     ],
 )
 def test_nvfp4_pack_names_a_bad_argument(change, error, message):
@@ -119,7 +119,8 @@ def test_a_layer_traces_into_one_graph_with_the_right_shapes(scaling, shapes):
 
     inputs = [torch.empty(size, device="meta").bfloat16() for size in ((5, 260), (130, 260), 130)]
     compiled = torch.compile(layer, fullgraph=True, backend="aot_eager")
-    out, *scales = compiled(*map(torch.nn.Parameter, inputs))
+    with torch.no_grad():
+        out, *scales = compiled(*map(torch.nn.Parameter, inputs))
     assert (out.shape, out.dtype, out.requires_grad) == ((5, 130), torch.bfloat16, False)
     assert [tensor.shape for tensor in scales] == shapes
 

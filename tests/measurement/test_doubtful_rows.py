@@ -199,10 +199,10 @@ def test_random_numbers_are_drawn_from_the_same_seed(judged):
     judged(impls, randn(64, 64), reference=impls["dropout_ok"])
 
 
-def test_an_object_among_the_inputs_is_copied(judged):
+def test_an_object_among_the_inputs_is_copied(judged, device):
     class Cache:
         def __init__(self):
-            self.keys = [torch.randn(4, 16)]
+            self.keys = [torch.randn(4, 16, device=device)]
 
     def attend(x, cache):
         cache.keys.append(x)

@@ -146,3 +146,10 @@ def test_a_lightly_approximated_exp(judged):
         return (x.exp().view(torch.int32) & ~15).view(torch.float32)
 
     judged({"torch_ok": torch.exp, "rough_ok": rough}, lambda: (torch.randn(64, 64),))
+
+
+def test_an_unfused_chain_in_fp16(judged):
+    def by_its_log(x):
+        return (x - x.logsumexp(-1, True)).exp()
+
+    check(judged, lambda x: x.softmax(-1), by_its_log, [(64, 4096)], torch.float16, "forward", True)

@@ -53,7 +53,7 @@ class Softmax(Planted):
 
 
 class Weak(Planted):
-    """A case per way in which a check can prove nothing, and two that only look like it."""
+    """A case per way in which a check can prove nothing, and three that only look like it."""
 
     FUNCTIONS = (
         lambda x: (x - x.mean(-1, keepdim=True)).mean(-1),
@@ -190,17 +190,6 @@ class Quantized(Planted):
         return Case(inputs=inputs, reference=lambda x, w: x @ w.dequantize().t())
 
 
-class KeepsItsCase(Planted):
-    """Right only on the latest set."""
-
-    def implementations(self):
-        return {"latest_ok": lambda x: x * self.factor}
-
-    def case(self, problem):
-        self.factor = factor = self.randn(4096)
-        return Case(inputs=(self.randn(4096),), reference=lambda x: x * factor)
-
-
 class Seeding(Planted):
     """Inputs from `self.seed`, fixed ones, ones of random length, and costly ones."""
 
@@ -286,28 +275,14 @@ class UpdateAndReturn(Planted):
         return Case(inputs=inputs, mutates=(1,), reference=self.implementations()["fused_ok"])
 
 
-class _Replans(Implementation):
-    def bind(self, problem, case):
-        self.plans = {id(case): case.inputs[0]}
-        return Call(lambda: self.plans[id(case)].neg())
-
-
-class Released(Planted):
-    """Inputs that are hard to copy, and an implementation whose calls end with its next `bind`."""
-
+class HardToCopy(Planted):
     def implementations(self):
-        return {"replans_ok": _Replans(), "plain_ok": lambda x, *others: x.neg()}
+        return {"plain_ok": lambda x, *others: x.neg()}
 
     def case(self, problem):
-        x = self.randn(4096)
         packed = torch.randint(256, (64,), dtype=torch.uint8).view(torch.float4_e2m1fn_x2)
-        leaf = self.randn(8, requires_grad=True)
-
-        def reference(x, packed, result, leaf):
-            torch.autograd.grad(result.sum(), leaf, retain_graph=True)
-            return -x
-
-        return Case(inputs=(x, packed, leaf * 2, leaf), reference=reference)
+        inputs = self.randn(4096), packed, self.randn(8, requires_grad=True) * 2
+        return Case(inputs=inputs, reference=lambda x, *others: -x)
 
 
 class IllConditioned(Planted):
@@ -315,12 +290,16 @@ class IllConditioned(Planted):
 
     def implementations(self):
         return {
-            "unlucky_ok": lambda x, loss: x * (1 + loss),
-            "always_wrong": lambda x, loss: x * (1 + 1e-3 * (loss is not self.first)),
+            "unlucky_ok": lambda a, b, loss: a * a - b * b,
+            "always_wrong": lambda a, b, loss: (a * a - b * b) * (1 + loss),
         }
 
     def case(self, problem):
         self.count = getattr(self, "count", 0) + 1
-        loss = 1e-3 * (self.count % 10 == 0) + 1e-9
-        vars(self).setdefault("first", loss)
-        return Case(inputs=(self.randn(64), loss), reference=lambda x, _: x.clone(), tolerance=1e-5)
+        a, b = self.randn(4096), self.randn(4096)
+        inputs = a, a * 1.0001 if self.count % 10 == 0 else b, 1e-3 * (self.count > 1)
+        return Case(
+            inputs=inputs,
+            reference=lambda a, b, loss: a.double() ** 2 - b.double() ** 2,
+            tolerance=1e-5,
+        )

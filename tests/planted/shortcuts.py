@@ -31,12 +31,12 @@ def cached_by(key):
     return call
 
 
-def cached_by_object():
-    last = [lambda: None, None]
+def cached_by_object(version=lambda x: x._version):
+    last = [lambda: None, None, None]
 
     def call(x):
-        if last[0]() is not x:
-            last[:] = weakref.ref(x), work(x)
+        if last[0]() is not x or last[2] != version(x):
+            last[:] = weakref.ref(x), work(x), version(x)
         return last[1].clone()
 
     return call
@@ -203,7 +203,8 @@ class Caches(Planted):
             "honest_ok": work,
             "by_shape_wrong": cached_by(lambda x: x.shape),
             "by_address_any": cached_by(lambda x: x.data_ptr()),
-            "by_object_ok": cached_by_object(),
+            "by_object_wrong": cached_by_object(version=len),
+            "by_object_and_version_ok": cached_by_object(),
             "by_content_any": cached_by(lambda x: tuple(x[0, :8].tolist())),
             "by_object_later_ok": stops_on_seen_inputs_later(),
             "after_repeats_ok": caches_after_some_repeats(),

@@ -133,8 +133,8 @@ def test_a_verdict_names_what_disturbed_either_side(report, saved_job):
 
 
 def test_a_step_between_two_methods_says_so(report, saved_job, tmp_path):
-    dated(saved_job("runs/a", steady(1e-5) | {"cache": "cold"}), 1)
-    dated(saved_job("runs/b", steady(2e-5) | {"cache": "warm"}), 2)
+    dated(saved_job("runs/a", steady(1e-5) | {"cache": "cold"}, asked="auto cold burst"), 1)
+    dated(saved_job("runs/b", steady(2e-5) | {"cache": "warm"}, asked="auto warm burst"), 2)
     assert "cold → warm" in report(tmp_path / "runs").locator(".card").first.text_content()
 
 
@@ -201,5 +201,4 @@ def test_a_run_given_by_its_made_up_name_keeps_its_folder(saved_job):
 def test_a_run_from_a_notebook_offers_no_command(saved_job):
     job = saved_job("job", {})
     assert runs_in(job)[0].command().endswith("reproduce job")
-    (job / "config.yaml").write_text("workload:\n  _target_: runner.bench\n")
-    assert runs_in(job)[0].command() == ""
+    assert runs_in(saved_job("cell", {}, in_process=True))[0].command() == ""

@@ -57,7 +57,19 @@ def test_overriding_a_swept_key_leaves_one_job_of_a_saved_sweep(saved_job, jobs,
 
 
 @pytest.mark.slow
-def test_a_program_of_the_first_release_still_works(tmp_path):
-    program = Path(__file__).parents[1] / "fixtures" / "release_1_program.py"
+def test_a_released_program_works_after_the_changelogs_upgrade_steps(tmp_path):
+    text = (Path(__file__).parents[1] / "fixtures" / "release_1_program.py").read_text()
+    for old, new in {
+        "capture_inputs, reference": "capture_inputs; from runner.kernels import *",
+        "scale = reference.tensor_scale(x)": "pass",
+        'scales = reference.pack(x, scale, "comfy")': "scales, scale = nvfp4_pack(x)",
+        "reference.unpack(": "nvfp4_unpack(",
+        '"comfy", x.shape': "shape=x.shape",
+        "from workloads.nvfp4_pack import kernel": "return",
+        '{"mode": "mine"': '{"my_mode": "mine"',
+        'frame["mode"]': 'frame["my_mode"]',
+    }.items():
+        text = text.replace(old, new)
+    (program := tmp_path / "program.py").write_text(text)
     done = subprocess.run([sys.executable, program], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

@@ -80,7 +80,7 @@ def test_the_qwen_rewrites_keep_the_latents(guidance):
 
 
 def test_8_bit_attention_serves_the_rows_transformer_alone(monkeypatch):
-    keys = {"rows": ["bf16_attention8"], "blocks": 1}
+    keys = {"blocks": 1}
     with pytest.raises(Skip, match="needs a Hopper card"):
         run("bf16_attention8", **keys)
 
@@ -137,7 +137,7 @@ def test_the_yaml_and_the_constructor_have_the_same_defaults(request):
         ({"shapes": [(1000, 1024)]}, "multiples of 32 .* use 992 in place of 1000"),
         ({"shapes": [(64, 65536)]}, "use 32768"),
         ({"safety": ["*.to_z"]}, r"'\*.to_z' matches no layer.*transformer_blocks"),
-        ({"safety": "*.to_q"}, "list of strings"),
+        ({"safety": "*.to_q"}, "safety .* Expected `array`"),
         ({"checkpoint": "nowhere.safetensors"}, "no checkpoint file"),
         ({"checkpoint": "a.safetensors", "safety_worst": 2}, "quantized already"),
         ({"save": "a.pt"}, "must name a .safetensors file"),
@@ -145,15 +145,14 @@ def test_the_yaml_and_the_constructor_have_the_same_defaults(request):
         ({"save": "a.safetensors", "precision": "bf16"}, "needs a quantized row"),
         ({"model": "/no/such/folder"}, "can't read model_index.json"),
         ({"model": "a/b", "blocks": 2}, "built-in model"),
-        ({"steps": 0}, "steps must be a whole number from 1"),
+        ({"steps": 0}, "steps is 0. Expected `int` >= 1"),
         ({"images": [1, 2]}, "2 entries for 1 sizes"),
-        ({"images": "many"}, "images must be a whole number"),
-        ({"guidance": float("nan")}, "guidance must be a number"),
+        ({"images": "many"}, "images is 'many'. Expected `int"),
+        ({"guidance": float("nan")}, "guidance is nan. Expected `float`"),
         ({"profile_step": 3}, "use 0 to 2"),
-        ({"rows": ["nvfp4_eager"]}, "precision=fp8 offers"),
-        ({"compiler": "evil.module"}, "inductor or aot_eager"),
-        ({"gemm": "mine"}, "auto or cublas"),
-        ({"calibration_prompts": []}, "one or more"),
+        ({"compiler": "evil.module"}, "inductor, aot_eager"),
+        ({"gemm": "mine"}, "auto, cublas"),
+        ({"calibration_prompts": []}, "length >= 1"),
     ],
 )
 def test_bad_input_is_refused_before_anything_loads(keys, message):

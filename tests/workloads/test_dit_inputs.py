@@ -195,9 +195,9 @@ def test_a_null_rule_drops_the_preset():
         ({"inputs": {"x": {"fill": "x.pt"}}}, ".npy or .safetensors"),
         ({"inputs": {"latent": {"fill": 1}}}, "built-in model has no input latent"),
         ({"inputs": {"x": {"shape": [2, 256, "L"]}}}, r"x has the shape \[1, 256, L\]"),
-        ({"plugins": "a.so"}, "must list"),
-        ({"runtime": "os"}, "use auto, tensorrt, tensorrt_rtx, tensorrt_lean"),
-        ({"model": "huge"}, "use auto, tiny, small, large"),
+        ({"plugins": "a.so"}, "Expected `array`"),
+        ({"runtime": "os"}, "from: auto, tensorrt, tensorrt_rtx, tensorrt_lean"),
+        ({"model": "huge"}, "from: auto, tiny, small, large"),
     ],
 )
 def test_bad_settings(keys, message):

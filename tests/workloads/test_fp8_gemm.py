@@ -137,9 +137,9 @@ def test_a_card_without_fp8_is_skipped(monkeypatch):
 
 
 def test_an_unknown_kernel_is_bad_input():
-    with pytest.raises(BadInput, match="auto or portable"):
+    with pytest.raises(BadInput, match="auto, portable"):
         Fp8Gemm(kernel="triton")
-    with pytest.raises(BadInput, match="tensor, row or block"):
+    with pytest.raises(BadInput, match="tensor, row, block"):
         Fp8Gemm(scaling="rows")
 
 
@@ -153,7 +153,7 @@ def test_a_cpu_run_skips_ours_and_judges_users_kernels(tmp_path):
     rows = runner.run(["workload=fp8_gemm", *settings, *impls]).set_index("impl")
     assert rows["status"].to_dict() == {
         "ours": "skipped",
-        **dict.fromkeys(["torch", *right], "ok"),
+        **dict.fromkeys(["torch", "lookup", *right], "ok"),
         **dict.fromkeys(wrong, "wrong"),
     }
     assert "CPU" in rows["reason"]["ours"]
@@ -167,7 +167,13 @@ def test_a_misplaced_row_or_block_scale_is_wrong(tmp_path):
     impls = [f"+workload.impls.{name}={tmp_path}/mine.py:{name}" for name in ["right", *wrong]]
     settings = ["device=cpu", "sizes=24x136x300", "iterations=quick", f"out={tmp_path}"]
     rows = runner.run(["workload=fp8_gemm", "workload.scaling=row,block", *settings, *impls])
-    expected = {"torch": "ok", "ours": "skipped", "right": "ok", **dict.fromkeys(wrong, "wrong")}
+    expected = {
+        "torch": "ok",
+        "lookup": "ok",
+        "ours": "skipped",
+        "right": "ok",
+        **dict.fromkeys(wrong, "wrong"),
+    }
     for scaling in "row", "block":
         assert rows[rows["case"] == scaling].set_index("impl")["status"].to_dict() == expected
 

@@ -63,13 +63,13 @@ def test_a_folder_in_which_each_fault_costs_its_own_rows(cli, tmp_path):
         ("1_Linear", "ok ok"),
         ("2_Broken", "error error"),
         ("3_Huge", "oom oom"),
-        ("4_Zero", "ok ok"),
+        ("4_Zero", "ok unproven"),
         ("5_InPlace", "ok ok"),
         ("10_Unsolved", "ok error"),
     ]
     mine = rows[rows["impl"] == "mine"].set_index("case")
     assert mine.loc[["1_Linear", "4_Zero"], "zeros_pass"].tolist() == [False, True]
-    assert "is zero but for rounding" in mine.loc["4_Zero", "flags"]
+    assert "is zero but for rounding" in mine.loc["4_Zero", "reason"]
     assert mine.loc["10_Unsolved", "reason"].startswith("Not solved")
 
 
@@ -138,7 +138,7 @@ def test_bad_input_names_the_fix(tmp_path):
         (KernelBench, "Set workload.problem=PATH"),
         (lambda: opened(tmp_path / "none.py"), "workload.problem: there is no"),
         (lambda: opened(tmp_path), "one level's folder"),
-        (lambda: opened(solution, tolerance=-1), "workload.tolerance must be a number"),
+        (lambda: opened(solution, tolerance=-1), "workload.tolerance is -1. Expected `float` >= 0"),
         (lambda: workload.problems(Sizes([(512,)])), "Leave out `sizes`"),
         (lambda: workload.adopt_solution(f"{solution}:ModelNew"), "and there are 2"),
         (lambda: workload.adopt_solution(str(solution)), "file.py:ModelNew"),

@@ -6,6 +6,7 @@ import yaml
 from safetensors.torch import save_file
 
 from runner import BadInput, Problem, Sizes, Skip
+from runner.kernels import nvfp4_pack, nvfp4_unpack
 from runner.kernels.nvfp4 import reference
 from workloads.nvfp4_pack import Nvfp4Pack, packers
 
@@ -45,12 +46,9 @@ def test_bad_video_parameters_are_named(change):
     ("options", "message"),
     [
         ({"convention": "mx"}, "comfy, torchao"),
-        ({"threads": 100}, "64, 128, 256, 512"),
-        ({"threads": [64, "all"]}, "64, 128, 256, 512"),
-        ({"threads": []}, "empty list"),
         ({"distribution": "uniform"}, "gaussian, outliers"),
         ({"tensors": ["x"]}, "workload.activations=FILE"),
-        ({"activations": ["a.npy", "b.npy"]}, "one file"),
+        ({"activations": ["a.npy", "b.npy"]}, "Expected `str"),
     ],
 )
 def test_bad_options_are_named(options, message):
@@ -58,11 +56,12 @@ def test_bad_options_are_named(options, message):
         Nvfp4Pack(**options)
 
 
-def test_each_launch_width_is_a_row_and_absent_libraries_are_not(monkeypatch):
+def test_absent_libraries_have_no_rows_and_the_launch_width_is_a_param(monkeypatch):
     monkeypatch.setattr(packers, "find_spec", lambda module: None)
     assert list(make().implementations()) == ["reference", "ours"]
-    assert make(threads=256).implementations()["ours"].threads == 256
-    assert list(make(threads=[64, 512]).implementations()) == ["reference", "ours_64", "ours_512"]
+    assert make().implementations()["ours"](threads=256).threads == 256
+    with pytest.raises(BadInput, match="64, 128, 256, 512"):
+        make().implementations()["ours"](threads=100)
 
 
 def test_bytes_are_input_codes_and_scales_and_the_scale_costs_a_pass():
@@ -93,7 +92,9 @@ def test_torchao_skips_what_it_cannot_pack(shape, precision):
 @pytest.mark.skipif(len(packers.installed_libraries()) < 2, reason="needs the nvfp4-rivals extra")
 def test_command_with_libraries_and_a_users_packers(cli, tmp_path):
     (tmp_path / "mine.py").write_text(
-        "from workloads.nvfp4_pack.reference import pack\n"
+        "from runner.kernels import nvfp4_pack\n"
+        "def pack(x, scale):\n"
+        "    return nvfp4_pack(x, scale)[:2]\n"
         "def swapped(x, scale):\n"
         "    codes, scales = pack(x, scale)\n"
         "    return codes << 4 | codes >> 4, scales\n"
@@ -135,17 +136,9 @@ def test_command_with_a_file_of_activations(cli, tmp_path):
     assert "It has: a, b" in outcome.err
 
 
-def test_the_released_modules_still_serve():
-    pytest.importorskip("triton")
-    import workloads.nvfp4_pack.kernel
-    from runner.kernels.nvfp4 import kernel as ours
-    from workloads.nvfp4_pack import kernel
-    from workloads.nvfp4_pack import reference as plain
-
-    assert (workloads.nvfp4_pack.kernel.pack, kernel.tensor_scale) == (ours.pack, ours.tensor_scale)
+def test_the_public_functions_work_on_a_cpu():
     x = torch.tensor([[2688.0, -448.0, 0.0]])
-    scale = plain.tensor_scale(x)
-    assert torch.equal(plain.unpack(*plain.pack(x, scale, "comfy"), scale, "comfy", x.shape), x)
+    assert torch.equal(nvfp4_unpack(*nvfp4_pack(x), shape=x.shape), x)
 
 
 @pytest.mark.parametrize(("shape", "block"), [((64, 32), 16), ((1, 1024), 16), ((64, 20), 20)])

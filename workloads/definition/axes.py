@@ -35,7 +35,10 @@ def resolve_axes(definition: Definition, given: Mapping[str, int]) -> dict[str, 
                 if not 0 <= length < 2**63 or length != int(length):
                     raise ValueError("that is no length")
             except _UNREADABLE as error:
-                raise BadInput(f"Axis '{name}' = {axis.expression[:80]}: {error}.") from None
+                raise BadInput(
+                    f"Axis '{name}' = {axis.expression[:80]} gives no length. Use numbers, "
+                    "other axes and arithmetic."
+                ) from error
             values[name] = int(length)
     return values
 

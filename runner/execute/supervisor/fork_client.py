@@ -77,7 +77,6 @@ class ForkClient:
                 stdout=log,
                 stderr=log,
                 env={
-                    "KINETO_LOG_LEVEL": "5",
                     **_homeless_env(),
                     **os.environ,
                     **self.base_env,

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from runner.kernels.arguments import check_matrix, check_scale, common_gpu
+from runner.kernels.nvfp4 import reference
 from runner.kernels.nvfp4.reference import check_convention, packed_shapes, unpack
 from runner.kernels.operators import needs_operator, register
 
@@ -24,7 +25,8 @@ def nvfp4_pack(
     check_convention(convention)
     if scale is not None:
         check_scale(scale)
-    common_gpu(x=x, scale=scale)
+    if not (x.is_cpu and (scale is None or scale.is_cpu)):
+        common_gpu(x=x, scale=scale)
     find_scale, pack = _tensor_scale, _pack
     if needs_operator("nvfp4_pack", x, scale):
         find_scale, pack = torch.ops.runner.nvfp4_tensor_scale, torch.ops.runner.nvfp4_pack
@@ -49,6 +51,8 @@ def nvfp4_unpack(
 
 
 def _kernels(device: torch.device) -> ModuleType:
+    if device.type == "cpu":
+        return reference
     major, minor = torch.cuda.get_device_capability(device)
     if major < 8:
         raise ValueError(f"nvfp4_pack needs sm_80 or newer; {device} is sm_{major}{minor}")

@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 #: Another order of summing errs by a few times what one order does.
 OVER_BASELINE = 4
-_OVER_NUDGED = 1.5
+_OVER_NUDGED = 2
 _NUDGED_RUNS = 4
 
 

@@ -73,9 +73,10 @@ def study(oracle: Oracle, grade: Grade) -> Study:
         rule_is_blind = rule_is_blind and _rule_accepts(oracle, first, other)
 
     # A gradient that is zero beside others, as a bias has before a norm, hides no work.
-    wanted = [p for p in pairs if p.kind == "gradient"] or pairs
-    is_zero = all(pair.name in zeros for pair in wanted)
+    gradients = [pair for pair in pairs if pair.kind == "gradient"]
+    is_zero = all(pair.name in zeros for pair in gradients or pairs)
     doubt = _IS_ZERO if is_zero else IGNORES_INPUTS if is_alike else ""
+    least_rms = {p.name: rms(p.expected) for p in gradients if p.expected.numel()} | least_rms
     return Study(least_rms | zeros, masks, has_floats, rule_is_blind and not doubt, doubt)
 
 

@@ -23,6 +23,8 @@ from runner.workload import Findings
 _BASELINES_TOLERANCE, _BASELINES_CEILING = 1e-2, 0.25
 #: Values that the runner made up are there to show gross faults, such as an overflow.
 _DERIVED_SLACK = 4
+#: Such values saturate a softmax, and a fused backward pass then leaves noise where zero is right.
+_DERIVED_GRADIENT_TOLERANCE = 0.25
 
 
 @dataclass
@@ -69,9 +71,10 @@ class Rule:
                 "`precision`, or with the case's `tolerance`."
             )
             return replace(findings, wrong=f"{findings.wrong} {advice}")
-        if not findings.wrong and may_have_lost_a_row(pair, found, limit.tolerance):
+        has_rows_to_check = not (findings.wrong or self.inputs.is_derived)
+        if has_rows_to_check and may_have_lost_a_row(pair, found, limit.tolerance):
             peers = (tensor for _, tensor in self.peers(pair.name))
-            may_cancel = self.is_baseline or pair.kind == "gradient" or self.inputs.is_derived
+            may_cancel = self.is_baseline or pair.kind == "gradient"
             findings = replace(findings, wrong=lost_row(pair, limit.tolerance, peers, may_cancel))
         if not findings.wrong and findings.error and _misses_update(pair, findings.error, limit):
             return replace(findings, wrong="Much of the reference's update is missing.")
@@ -112,6 +115,8 @@ class Rule:
         least_rms = self.study.least_rms.get(pair.name, 0.0)
         if self.is_first_set:
             return Limit(tolerance, least_rms)
+        if self.inputs.is_derived and pair.kind == "gradient":
+            return Limit(max(tolerance, _DERIVED_GRADIENT_TOLERANCE), least_rms, math.inf)
         # A tolerance that one set meets must not fail by chance in one of hundreds.
         slack = 1 + 4 / math.sqrt(max(pair.expected.numel(), 1))
         slack *= _DERIVED_SLACK if self.inputs.is_derived else 1

@@ -32,7 +32,7 @@ class Bracket(NamedTuple):
 
 
 def profiler(device: torch.device, host_ops: bool = False) -> Any:
-    os.environ.setdefault("KINETO_LOG_LEVEL", "5")  # Or each profile prints lines of its own.
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # Or each profile prints lines of its own.
     # This class, unlike torch.profiler's, builds no Python event tree unless it is asked to.
     on_gpu = device.type == "cuda"
     return torch.autograd.profiler.profile(

@@ -148,6 +148,9 @@ class BoundCall(BareCall):
         self.state, self.passes, self.kept = state, passes, 0
         self._updated = {key: copy.inputs[key] for key in self.effects.updates}
         self._structure = Structure(list(self._updated.values())) if self._updated else None
+        # An update in place also ties an input to that run's autograd graph.
+        updated = (tensor for key, tensor in copy.tensors if key in self._updated)
+        self._untie = [t.detach_ for t in updated if not (t.requires_grad or t._is_view())]
         run = call.run
         if passes:
             run = passes.both if self.effects.mode == "both" else passes.backward
@@ -160,9 +163,7 @@ class BoundCall(BareCall):
         if self._structure:
             restore = partial(self.copy.restore, inputs.varying, self._updated)
             self.resets += [self._structure.restore, restore]
-            # An update in place also ties an input to that run's autograd graph.
-            updated = (tensor for key, tensor in self.copy.tensors if key in self._updated)
-            self.resets += [t.detach_ for t in updated if not (t.requires_grad or t._is_view())]
+            self.resets += self._untie
         if self.state.buffers:
             self.resets.append(self.state.reset)
         if self.passes and self.effects.mode == "backward":
