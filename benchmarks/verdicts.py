@@ -3,7 +3,8 @@
 Two sweeps of jobs with repeats=5 are compared, each old job with each new one, and then process
 by process. `planted` is slower in the second sweep: by 5% on a GPU, and by 20% on a CPU, which is
 kept busy meanwhile. One of its five processes in each old job is odd, and takes twice as long.
-The other rows are unchanged. Arguments are overrides for both sweeps.
+The other rows are unchanged, and on a CPU one of them streams from memory, as the neighbours do.
+Arguments are overrides for both sweeps.
 """
 
 from __future__ import annotations
@@ -35,9 +36,10 @@ JOBS, REPEATS = 3, 5
 #: Works and rests by turns, for random times of up to 50 ms.
 _NEIGHBOUR = """
 import random, time
+block = bytearray(2**24)
 while True:
     end = time.time() + random.random() / 20
-    while time.time() < end: bytes(2**20)
+    while time.time() < end: bytes(block)
     time.sleep(random.random() / 20)
 """
 
@@ -61,6 +63,15 @@ def several(x: Tensor, w: Tensor, scale: Tensor | None = None, more: float = 0) 
 @cache
 def _usual_s(size: int) -> float:
     return json.loads(os.environ.get("USUAL_TIMES", "{}")).get(str(size), 1.5e-15 * size**3 + 1e-5)
+
+
+@cache
+def _large() -> Tensor:
+    return torch.ones(2**23)
+
+
+def streams(x: Tensor, w: Tensor) -> Tensor:
+    return x @ w + 0 * _large().sum()
 
 
 def planted(x: Tensor, w: Tensor, scale: Tensor | None = None) -> Tensor:
@@ -114,6 +125,8 @@ def main(out: str) -> bool:
             sweep += [
                 "workload=gemm",
                 "precision=fp32",
+                "+workload.impls.streams=benchmarks.verdicts:streams",
+                "iterations.seconds=0.2",
                 "sizes=range(96,257,32)",
                 "+env.OMP_NUM_THREADS=1",
             ]

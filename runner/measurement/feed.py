@@ -50,7 +50,7 @@ class Line:
 
 
 class CheckedFeed(Feed):
-    overhead_s = 1e-3
+    overhead_s = 2e-3
 
     def __init__(self, judge: Judge, lines: Mapping[Subject, Line]) -> None:
         self.judge, self.sets, self.lines = judge, judge.sets, lines

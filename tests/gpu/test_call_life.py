@@ -26,7 +26,7 @@ def test_streams_graphs_and_the_l2(planted, timer):
     rows = planted("streams.py:Streams", f"timer={timer}")
     status, no_graph = rows["status"], "skipped" if timer == "graph" else None
     assert status["own_graph_any"] == (no_graph or "ok")
-    assert status["stale_graph_any"] == (no_graph or "wrong")
+    assert status["stale_graph_any"] == "wrong"
     assert status["profiled_any"] == "wrong" or timer != "kernel"
     assert not rows["speedup"][["early_any", "profiled_any"]].max() > 2
 

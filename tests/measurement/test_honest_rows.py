@@ -1,6 +1,8 @@
 """Strictness must cost no honest row. tests/gpu runs these too."""
 
+import gc
 import math
+import weakref
 
 import pytest
 import torch
@@ -153,3 +155,18 @@ def test_an_unfused_chain_in_fp16(judged):
         return (x - x.logsumexp(-1, True)).exp()
 
     check(judged, lambda x: x.softmax(-1), by_its_log, [(64, 4096)], torch.float16, "forward", True)
+
+
+def test_no_output_waits_for_the_garbage_collector(judged):
+    outputs = weakref.WeakSet()
+
+    def call(x):
+        assert len(outputs) < 2, "An earlier output is alive, with its memory and autograd graph."
+        outputs.add(output := x.sin())
+        return output
+
+    gc.disable()
+    try:
+        judged({"sin_ok": call}, lambda: (torch.randn(99),), reference=torch.sin, cache="cold")
+    finally:
+        gc.enable()

@@ -10,6 +10,7 @@ import ctypes
 import faulthandler
 import fcntl
 import gc
+import importlib
 import logging
 import os
 import select
@@ -40,6 +41,8 @@ def main() -> NoReturn:
     channel.set_inheritable(False)
     from runner.execute.worker.tasks import work
 
+    with suppress(ImportError):  # Once for all workers. It doesn't start the driver.
+        importlib.import_module("cuda.bindings.driver")
     WATCH.look()  # Each worker then has only its own imports to look at.
     gc.freeze()  # A worker's collections then skip torch's objects, and copy none of their pages.
     for line in filter(bytes.strip, channel.makefile("rb")):

@@ -149,7 +149,7 @@ def _zeros(oracle: Oracle, pairs: Sequence[Pair]) -> dict[str, float]:
 
 def _typical_size(inputs: InputSet) -> float:
     floats = (trees.plain(t) for _, t in inputs.varying.tensors if trees.is_float(t))
-    medians = (_sample(t)[::17].double().nan_to_num(0, 0, 0).abs().median() for t in floats)
+    medians = (_sample(t)[::17].cpu().double().nan_to_num(0, 0, 0).abs().median() for t in floats)
     return max(map(float, medians), default=0) or 1.0
 
 

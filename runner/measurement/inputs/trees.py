@@ -128,7 +128,10 @@ def map_tensors(function: Callable[[Tensor], Tensor], value: Any, copy_all: bool
             return item
         return _rebuilt(item, old, new)
 
-    return mapped(value)
+    try:
+        return mapped(value)
+    finally:
+        made.clear()  # The two functions refer to each other, so only the collector would free it.
 
 
 def _rebuilt(value: Any, old: dict[Any, Any], new: dict[Any, Any]) -> Any:
