@@ -6,7 +6,7 @@ TORCH ?= torch==2.13.0
 LOCK ?= requirements.lock
 BIN := $(VENV)/bin
 
-.PHONY: run test quick lint lock
+.PHONY: run test quick lint docs lock
 
 run: $(VENV)/.runtime
 	$(BIN)/python -m runner $(ARGS)
@@ -22,6 +22,9 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+docs: $(VENV)/.dev
+	$(BIN)/python -m tools.reference
 
 lock: $(BIN)/python
 	$(BIN)/python -m pip install --quiet uv

@@ -134,6 +134,9 @@ def measure(
 ) -> Measurement:
     """Time `fn(*inputs)` in this process. Nothing is checked or saved.
 
+    The result has `median_s`, `ci_low_s`, `ci_high_s`, `samples`, `timer`, `cache`, `flags`,
+    `kernels` and `metrics`. Every call gets the same inputs.
+
     The device is that of the inputs' tensors, or else the current GPU if torch is using one.
     `seconds` replaces the policy's time budget.
     """

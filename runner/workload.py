@@ -43,7 +43,9 @@ class Skip(Exception):
 class Sizes:
     """The job's `sizes`: shapes with one entry per axis, and a preset's free parameters."""
 
+    #: One for each case.
     shapes: Sequence[tuple[int, ...]]
+    #: The keys under `sizes.params`.
     params: Mapping[str, Any] = field(default_factory=dict)
 
 
@@ -51,7 +53,9 @@ class Sizes:
 class Problem:
     """One case of a job, before anything is allocated."""
 
+    #: A length for each of `workload.axes`.
     shape: tuple[int, ...]
+    #: Usually the job's.
     precision: str
     #: Tells apart problems of one shape, such as two captured tensors. The `case` column.
     name: str = ""
@@ -76,6 +80,9 @@ class Findings:
 
     #: Why the row is `wrong`. Empty when it isn't.
     wrong: str = ""
+    #: Why nothing shows that the call did its work, and what to do. It makes a rival `unproven`.
+    doubt: str = ""
+    #: How far the output is from the right one.
     error: float | None = None
     #: Extra columns. Names that end in `_s` or `_bytes` are shown with units.
     metrics: Mapping[str, Metric] = field(default_factory=dict)
@@ -91,6 +98,7 @@ class Case:
     containers and objects, such as a module or a cache, with all that they hold.
     """
 
+    #: Tensors and other values, in any nesting.
     inputs: tuple[Any, ...] = ()
     #: Keyword inputs, for the implementations and the reference.
     kwargs: Mapping[str, Any] = field(default_factory=dict)
@@ -116,7 +124,7 @@ class Case:
     check: Callable[[Any], Findings] | None = None
     #: Judges an output against the reference's, in place of `tolerance` and `dtype`.
     compare: Callable[[Any, Any], Findings] | None = None
-    #: Of the forward pass.
+    #: The operations of the forward pass, for a rate in TFLOPS.
     flops: float | None = None
     #: Of the backward pass alone. Without it, rows of `mode=backward` and `both` have no rate.
     backward_flops: float | None = None
@@ -181,9 +189,11 @@ class Workload:
     #: The implementation that the column `fast_p` refers to. By default, the baseline.
     scored_against: str = ""
 
-    # The runner sets these right after construction.
+    #: The job's. The runner sets it right after construction.
     device: torch.device
+    #: The job's, likewise.
     precision: str
+    #: The job's, likewise. If `case` ignores torch's seed, this changes from set to set.
     seed: int
 
     @property
@@ -196,6 +206,7 @@ class Workload:
         return getattr(torch, _TYPE_NAMES[self.precision])
 
     def problems(self, sizes: Sizes) -> Sequence[Problem]:
+        """The job's cases. By default, one for each shape."""
         return [Problem(shape, self.precision) for shape in sizes.shapes]
 
     def implementations(self) -> Mapping[str, Callable[..., Any] | Implementation]:

@@ -8,12 +8,12 @@ from pathlib import Path
 
 import pytest
 
-from runner.flags import Flag
+from tools import reference
 
 ROOT = Path(__file__).parent.parent
 PAGES = {
     str(page.relative_to(ROOT)): page.read_text("utf-8")
-    for page in [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/**/*.md"))]
+    for page in [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/**/*.md"))]
 }
 
 
@@ -37,11 +37,16 @@ def test_documented_commands_work(page, tmp_path):
         )
         # On a busy machine, unchanged code can be slower.
         found_slower = " compare " in line and "slower" in done.stdout
-        assert done.returncode == found_slower, (line, done.stdout, done.stderr)
+        assert done.returncode == (found_slower or line.endswith("# exits with 1")), (
+            line,
+            done.stdout,
+            done.stderr,
+        )
 
 
-def test_every_flag_is_explained():
-    assert all(f"`{flag.value}`" in PAGES["docs/measuring.md"] for flag in Flag)
+def test_the_reference_is_what_the_code_says():
+    for file, text in reference.pages().items():
+        assert file.read_text("utf-8") == text, "Run: make docs"
 
 
 @pytest.mark.parametrize("page", PAGES)

@@ -29,3 +29,4 @@ workload:
   plugins: []  # Libraries, .py files or modules that register plugins
   runtime: auto  # tensorrt, tensorrt_rtx or tensorrt_lean; auto finds one
   model: auto  # Built in: tiny, small or large; auto is large on a GPU
+  tolerance: 0.15  # How far one of your engines' outputs may be from the first engine's

@@ -26,27 +26,28 @@ _COMMON_KEYS = [
         "+workload.params.NAME.KEY",
         "Keyword arguments for NAME, as a list. Each combination is a row.",
     ),
-    ("workload.baseline", "The implementation that speed-ups refer to"),
-    ("workload.only", "The implementations to run"),
-    ("+env.NAME", "An environment variable for the job's workers"),
+    ("workload.baseline", "The implementation that speed-ups refer to. By default, the first."),
+    ("workload.only", "The implementations to run, besides a baseline that you named"),
+    ("+env.NAME", "An environment variable for the job's workers, set before torch loads"),
     ("hydra/launcher", "slurm or submitit_local, to run a sweep's jobs elsewhere"),
 ]
 
 
 def list_command(arguments: argparse.Namespace) -> int:
-    folders = [CONF, *filter(None, [arguments.config_dir])]
-    sheets = []
-    own = (
-        path.name for folder in folders[1:] for path in sorted(folder.glob("*")) if path.is_dir()
-    )
-    for group in dict.fromkeys([*GROUPS, *own]):
-        lines = []
-        for file in sorted(file for folder in folders for file in (folder / group).glob("*.y*ml")):
-            lines += _option_lines(file, group)
-        sheets.append(_sheet(group.capitalize(), lines))
-    keys = [(key.name, key.metadata["about"]) for key in fields(Config) if key.metadata]
-    show([*sheets, _sheet("Other keys", keys + _COMMON_KEYS)])
+    groups = keys_by_group([CONF, *filter(None, [arguments.config_dir])])
+    show(_sheet(title, lines) for title, lines in groups.items())
     return 0
+
+
+def keys_by_group(folders: list[Path]) -> dict[str, list[tuple[str, str]]]:
+    """What to write, and what it is for. The first folder is the built-in one."""
+    own = (p.name for folder in folders[1:] for p in sorted(folder.glob("*")) if p.is_dir())
+    groups = {}
+    for group in dict.fromkeys([*GROUPS, *own]):
+        files = sorted(file for folder in folders for file in (folder / group).glob("*.y*ml"))
+        groups[group.capitalize()] = [line for f in files for line in _option_lines(f, group)]
+    keys = [(key.name, key.metadata["about"]) for key in fields(Config) if key.metadata]
+    return groups | {"Other keys": keys + _COMMON_KEYS}
 
 
 def _sheet(title: str, lines: list[tuple[str, str]]) -> Sheet:

@@ -10,6 +10,7 @@ import os
 import threading
 from collections.abc import Mapping
 from functools import cache
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -196,7 +197,7 @@ class Launch:
         overlap.value.programmaticStreamSerializationAllowed = 1
         cooperate.id = cuda.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_COOPERATIVE
         cooperate.value.cooperative = 1
-        attributes = [overlap] * overlaps + [cooperate] * cooperates
+        attributes = list(compress([overlap, cooperate], [overlaps, cooperates]))
         self.config = config = cuda.CUlaunchConfig()
         config.gridDimX, config.gridDimY, config.gridDimZ = blocks, 1, 1
         config.blockDimX, config.blockDimY, config.blockDimZ = threads, 1, 1

@@ -75,7 +75,8 @@ def decide(judge: Judge, entrant: Entrant, described: Described) -> Result:
     too_fast = check_rate(
         flops or 0, moved or 0, measured.median_s, sets.device, sets.problem.precision, types
     ).doubt
-    doubt = judge.oracle.doubt or judge.study.doubt or proof.doubt or timed.doubt
+    doubts = (judge.oracle, judge.study, proof, timed, *described.findings)
+    doubt = next((each.doubt for each in doubts if each.doubt), "")
 
     flags = []
     if sets.fixed and sets.has_tensors and not timed.subject.needs_new_inputs:

@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from runner.measurement.checking.finding import NOTHING, Finding
 from runner.measurement.inputs.calls import Bind
 from runner.measurement.isolation.scope import NO_SCOPE, Isolation, Scope
 from runner.measurement.timing.measurement import Measurement
@@ -71,12 +70,12 @@ class CaseFailed(Exception):
 
 
 class Wrong(Exception):
-    def __init__(self, finding: Finding) -> None:
+    def __init__(self, finding: Findings) -> None:
         super().__init__(finding.wrong)
         self.finding = finding
 
 
-def passed(finding: Finding) -> Finding:
+def passed(finding: Findings) -> Findings:
     if finding.wrong:
         raise Wrong(finding)
     return finding
@@ -109,6 +108,6 @@ class Dropouts:
     def drop(self, entrant: Entrant, error: BaseException) -> None:
         if isinstance(error, CaseFailed):
             raise error
-        finding = error.finding if isinstance(error, Wrong) else NOTHING
+        finding = error.finding if isinstance(error, Wrong) else Findings()
         status, reason = (Status.WRONG, finding.wrong) if finding.wrong else entrant.explain(error)
         self.results[entrant] = Result(status=status, reason=reason, findings=(finding,))

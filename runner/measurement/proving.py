@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 
-from runner.measurement.checking.finding import Finding
 from runner.measurement.checking.first_calls import FirstCalls, check_first_call, check_first_calls
 from runner.measurement.checking.judge import Judge
 from runner.measurement.checking.oracle import GIVE_A_REFERENCE, NO_REFERENCE
@@ -19,7 +18,7 @@ from runner.measurement.inputs.sets import InputSet
 from runner.workload import Findings
 
 #: Takes a row's caller, and says what it finds.
-Check = Callable[[Caller], Finding]
+Check = Callable[[Caller], Findings]
 
 
 @dataclass(frozen=True)

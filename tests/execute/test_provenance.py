@@ -107,7 +107,7 @@ def test_a_row_keeps_its_method_in_repeats_and_in_reproduce(cli, tmp_path):
 
 
 def test_the_bisect_recipe_finds_the_slow_commit(cli, tmp_path):
-    manual = (Path(__file__).parents[2] / "docs/sharing.md").read_text("utf-8")
+    manual = (Path(__file__).parents[2] / "docs/how-to/compare-runs.md").read_text("utf-8")
     script = re.search(r"```bash\n(.*?)```", manual, re.DOTALL)[1]
     (repository := tmp_path / "repository").mkdir()
     git(repository, "init", "-q")

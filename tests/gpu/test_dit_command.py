@@ -36,14 +36,14 @@ def test_two_profile_minimums_and_a_bad_engine(cli, tmp_path):
     assert "256 to 4096" in rows["long"]["reason"].iloc[0]
     assert set(rows["junk"]["status"]) == {"error"}
     assert "Serialization" in rows["junk"]["reason"].iloc[0]
-    assert set(rows["all"]["status"]) == {"ok"}
+    assert list(rows["all"]["status"]) == ["unproven"] * 3 + ["ok"] * 5
     assert list(rows["all"]["difference_from"]) == ["all"] * 3 + ["long"] * 5
     assert rows["all"]["difference"].iloc[3:].between(1e-5, 1e-3).all()
     for column in ("engine_bytes", "device_memory_bytes", "load_s", "mean_s", "min_s", "max_s"):
         assert rows["all"][column].notna().all(), column
 
     assert re.search(r"^\S+ +long +junk +all$", done.out, re.MULTILINE)
-    assert re.search(r"^128 +– +error +\d", done.out, re.MULTILINE)
+    assert re.search(r"^128 +– +error +\S", done.out, re.MULTILINE)
     assert re.search(r"^256 +\d.* error +\d", done.out, re.MULTILINE)
     assert "Serialization" in (done.run / "run.log").read_text()
     table = cli("summary", done.run, "--pivot", "--format", "tsv").out.splitlines()

@@ -130,7 +130,10 @@ def test_difference_is_from_the_first_sound_engine_at_each_length(plan):
             for length in (32,) if label == "long" else (8, 32):
                 case, call = bind(length)
                 assert bool(case.check(call.run()).wrong) == (label == "broken")
-                metrics = call.report().metrics
+                report = call.report()
+                assert bool(report.wrong) == (label == "broken" or (label, length) == ("all", 32))
+                assert bool(report.doubt) == (report.metrics.get("difference_from") == label)
+                metrics = report.metrics
                 found[label, length] = metrics.get("difference_from"), metrics.get("difference")
     assert found["broken", 32] == (None, None)
     assert found["all", 8] == ("all", 0)

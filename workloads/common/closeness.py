@@ -130,7 +130,9 @@ def _fault(tally: _Tally, rule: Rule) -> str:
     if rule.refuses_zeros and tally.size and not tally.has_values:
         return " is all zeros, and the reference's isn't"
     if _matched(tally.misses, tally) < rule.matched_ratio:
-        allowed = f"; {100 * (1 - rule.matched_ratio):.3g}% may be" * (rule.matched_ratio < 1)
+        allowed = (
+            f"; {100 * (1 - rule.matched_ratio):.3g}% may be" if rule.matched_ratio < 1 else ""
+        )
         counts = f"{tally.misses:,} of {tally.count:,} values"
         return f": {counts} are outside {rule.limit}, by up to {tally.worst:.2g}{allowed}"
     if tally.worst > rule.cap:

@@ -113,8 +113,9 @@ def _entries_of(file: Path, definition: Definition) -> list[Entry]:
             axes = resolve_axes(definition, line.axes)
             for spec in (*definition.inputs.values(), *definition.outputs.values()):
                 shape_of(spec, axes)
-            for name in line.inputs.keys() - definition.inputs.keys():
-                raise BadInput(f"'{name}' is not among the inputs: {', '.join(definition.inputs)}.")
+            if strangers := sorted(line.inputs.keys() - definition.inputs.keys()):
+                known = ", ".join(definition.inputs)
+                raise BadInput(f"'{strangers[0]}' is not among the inputs: {known}.")
         except BadInput as error:
             raise BadInput(f"{place}: {error}") from None
         suite = "flashinfer" if wrapped else "sol"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import torch
@@ -39,6 +39,8 @@ class Job:
     runtime: str
     rules: Mapping[str, InputRule]
     plugins: Sequence[str]
+    #: How far an engine's output may be from the first engine's.
+    tolerance: float
     #: By length, the label and outputs of the first engine that ran there.
     first_outputs: dict[int, tuple[str, Tensors]] = field(default_factory=dict)
 
@@ -78,9 +80,8 @@ class EngineRows(Implementation):
             return engine.run(given)
 
         def report() -> Findings:
-            return Findings(
-                metrics={**self._describe(engine, length), **self._compare(run, length)}
-            )
+            found = self._compare(run, length)
+            return replace(found, metrics={**self._describe(engine, length), **found.metrics})
 
         return Call(run, report=report)
 
@@ -132,8 +133,8 @@ class EngineRows(Implementation):
     def _engine_file(self, library: Library) -> Path:
         raise NotImplementedError
 
-    def _compare(self, run: Callable[[], Tensors], length: int) -> Mapping[str, str | float | None]:
-        return {}
+    def _compare(self, run: Callable[[], Tensors], length: int) -> Findings:
+        return Findings()
 
     def _find_library(self) -> Library:
         missing = [] if has_gpu(self._job.device) else ["an engine needs a CUDA GPU"]
@@ -197,12 +198,22 @@ class UserEngine(EngineRows):
         source = self._source
         return self._build(library, source.file, source.profiles) if source.is_onnx else source.file
 
-    def _compare(self, run: Callable[[], Tensors], length: int) -> Mapping[str, str | float | None]:
+    def _compare(self, run: Callable[[], Tensors], length: int) -> Findings:
         outputs = {name: tensor.to("cpu", copy=True) for name, tensor in run().items()}
-        if check_finite(outputs).wrong:
-            return {}
+        if (found := check_finite(outputs)).wrong:
+            return found
         label, first = self._job.first_outputs.setdefault(length, (self._label, outputs))
-        return {"difference": difference(outputs, first), "difference_from": label}
+        apart, limit = difference(outputs, first), self._job.tolerance
+        found = Findings(metrics={"difference": apart, "difference_from": label})
+        if label == self._label:
+            return replace(found, doubt="No earlier engine ran at this length to check it against.")
+        if apart is None:
+            cause = f"It has no output with the name and shape of one of {label}'s to check."
+            return replace(found, doubt=cause)
+        if apart > limit:
+            cause = f"It differs from {label} by {apart:.2g}, and workload.tolerance is {limit:g}."
+            return replace(found, wrong=cause)
+        return found
 
 
 def has_gpu(device: torch.device) -> bool:

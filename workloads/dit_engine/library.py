@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import functools
 import importlib
-import importlib.util
 import logging
 import re
 import sys
@@ -14,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from runner import Skip
+from runner.importing import import_as
 
 from .settings import EngineError
 
@@ -73,7 +73,7 @@ class Library:
     def _load_plugin(self, plugin: str) -> Any:
         path = Path(plugin)
         if path.suffix == ".py":
-            return _import_file(path)
+            return import_as(f"tensorrt_plugin_{path.stem}", path)
         if not _SHARED_LIBRARY.search(plugin):
             # The runner puts the config's folder before a name that could be a file's.
             if path.is_absolute() and str(path.parent) not in sys.path:
@@ -125,11 +125,3 @@ def _make_logger(trt: Any, errors: list[str]) -> Any:
             log.log(level, message)
 
     return Logger()
-
-
-def _import_file(path: Path) -> Any:
-    spec = importlib.util.spec_from_file_location(f"tensorrt_plugin_{path.stem}", path)
-    assert spec and spec.loader
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module

@@ -10,7 +10,7 @@ import torch
 
 from runner import BadInput, Case, Implementation, Problem, Sizes, Workload
 
-from ..common.options import Text, checks_options
+from ..common.options import Limit, Text, checks_options
 from .builtin import TOLERANCES, BuiltinDit, Compiled, Eager, Graphed
 from .engine_rows import BuiltinEngine, Job, UserEngine, check_finite
 from .fills import fill_input
@@ -31,6 +31,7 @@ class DitEngine(Workload):
         plugins: tuple[Text, ...] = (),
         runtime: Literal["auto", "tensorrt", "tensorrt_rtx", "tensorrt_lean"] = "auto",
         model: Literal["auto", "tiny", "small", "large"] = "auto",
+        tolerance: Limit = 0.15,
     ) -> None:
         self.profiles = parse_profiles(
             "workload.profiles", [[1, 1024, 4096]] if profiles is None else profiles
@@ -38,6 +39,7 @@ class DitEngine(Workload):
         self.engines = parse_engines({} if engines is None else engines, self.profiles)
         self.rules = parse_inputs({} if inputs is None else inputs)
         self.plugins, self.runtime, self.model = plugins, runtime, model
+        self.tolerance = tolerance
         if not self.engines:
             _check_builtin_rules(self.rules)
         self._filled: dict[int, dict[str, torch.Tensor]] = {}
@@ -87,7 +89,8 @@ class DitEngine(Workload):
 
     @functools.cached_property
     def _job(self) -> Job:
-        return Job(self.device, self.precision, self.seed, self.runtime, self.rules, self.plugins)
+        settings = self.runtime, self.rules, self.plugins, self.tolerance
+        return Job(self.device, self.precision, self.seed, *settings)
 
     @functools.cached_property
     def _dit(self) -> BuiltinDit:

@@ -9,20 +9,20 @@ import torch
 from torch import Tensor
 
 from runner.measurement.checking.accuracy import count_not_finite
-from runner.measurement.checking.finding import NOTHING, Finding
 from runner.measurement.checking.judge import Judge
 from runner.measurement.checking.watching import Watch, watched
 from runner.measurement.device.identity import synchronize
 from runner.measurement.inputs.caller import Caller
 from runner.measurement.inputs.guarded import GUARD_BYTES, GUARD_PATTERN, storage_of, view_like
 from runner.measurement.inputs.trees import bits, is_dense
+from runner.workload import Findings
 
 log = logging.getLogger(__name__)
 
 _MOST_HELD_BYTES = 2**30
 
 
-def check_allocations(judge: Judge, caller: Caller) -> Finding:
+def check_allocations(judge: Judge, caller: Caller) -> Findings:
     call, guard = caller.first_call(), _GuardedAllocations()
 
     def guarded_run() -> Any:
@@ -34,12 +34,12 @@ def check_allocations(judge: Judge, caller: Caller) -> Finding:
     except Exception as error:
         synchronize(caller.device)
         log.warning("Its own allocations are unchecked, as it fails with them guarded: %r", error)
-        return NOTHING
+        return Findings()
     if guard.overrun():
-        return Finding(wrong="The call wrote just outside a tensor that it allocated.")
+        return Findings(wrong="The call wrote just outside a tensor that it allocated.")
     if count_not_finite(outcome.parts):
-        return Finding(wrong=judge.verdict(caller, call, outcome).wrong)
-    return NOTHING
+        return Findings(wrong=judge.verdict(caller, call, outcome).wrong)
+    return Findings()
 
 
 class _GuardedAllocations(Watch):

@@ -7,18 +7,18 @@ from time import perf_counter
 from typing import Any
 
 from runner.measurement.checking.allocations import check_allocations
-from runner.measurement.checking.finding import Finding
 from runner.measurement.checking.judge import Judge
 from runner.measurement.checking.repeats import check_repeats
 from runner.measurement.device import memory
 from runner.measurement.inputs import trees
 from runner.measurement.inputs.caller import SLOW_CALL_S, Caller, Observation, observe
 from runner.measurement.inputs.calls import BoundCall, Outcome
+from runner.workload import Findings
 
 
 @dataclass(frozen=True)
 class FirstCalls:
-    finding: Finding
+    finding: Findings
     first_call_s: float
     #: Of the latest run.
     observation: Observation

@@ -10,7 +10,6 @@ import torch
 from torch import Tensor
 
 from runner.measurement.checking import accuracy
-from runner.measurement.checking.finding import NOTHING, Finding
 from runner.measurement.checking.masks import unmasked
 from runner.measurement.checking.matching import Mismatch, Pair, effect_pairs, output_pairs
 from runner.measurement.checking.oracle import Oracle
@@ -24,6 +23,7 @@ from runner.measurement.inputs.caller import Caller
 from runner.measurement.inputs.calls import BoundCall, Outcome, open_classes
 from runner.measurement.inputs.sets import InputSet
 from runner.measurement.isolation.scope import Scope
+from runner.workload import Findings
 
 _UNSTEADY = (
     "The {} gives different answers for the same inputs and seed, so nothing can be checked "
@@ -56,55 +56,60 @@ class Judge:
         self._classes = open_classes(given) | (expected.classes if expected else set())
         self._drawing_their_own: set[Caller] = set()
 
-    def conduct(self, call: BoundCall, got: Outcome) -> Finding:
+    def conduct(self, call: BoundCall, got: Outcome) -> Findings:
         """What is wrong with a call, whatever its values."""
         if damage := call.damage():
-            return Finding(wrong=damage)
+            return Findings(wrong=damage)
         for kind in got.classes - self._classes:
             is_parts = hasattr(kind, "__tensor_flatten__") or not issubclass(kind, Tensor)
             if not (call.inputs.case.check and is_parts):
-                return Finding(
+                return Findings(
                     wrong=f"The output holds a {kind.__name__}, which could put off its work "
                     "until it is read. Return plain tensors."
                 )
-        return NOTHING
+        return Findings()
 
-    def verdict(self, caller: Caller, call: BoundCall, got: Outcome) -> Finding:
+    def verdict(self, caller: Caller, call: BoundCall, got: Outcome) -> Findings:
         if (found := self.conduct(call, got)).wrong:
             return found
         inputs, case = call.inputs, call.inputs.case
         if case.check:
             with self.sets.seeded(inputs.seed):
-                found = Finding.of(case.check(got.output))
+                found = case.check(got.output)
         expected = None if caller in self._drawing_their_own else self.oracle.expected(inputs)
         is_unchecked = not expected or (self.oracle.is_baseline and caller is self.baseline)
         if is_unchecked and not case.check:
-            found = Finding.of(accuracy.check_finite(got.parts))
+            found = accuracy.check_finite(got.parts)
         if found.wrong or not expected:
             return found
         if got.aliases > expected.aliases and not case.check:
-            return Finding(wrong="The output shares memory with an input; the reference's doesn't.")
+            return Findings(
+                wrong="The output shares memory with an input; the reference's doesn't."
+            )
         got, doubt = self._without_hidden_state(caller, call, got, expected)
         try:
             compared = self._compare(caller, inputs, got, expected)
             if compared.wrong and (unsure := self._cannot_tell(caller, inputs, got, expected)):
                 return unsure
         except Mismatch as mismatch:
-            return Finding(wrong=str(mismatch))
+            return Findings(wrong=str(mismatch))
         errors = [error for error in (found.error, compared.error) if error is not None]
-        metrics = {**found.metrics, **compared.metrics}
-        files = {**found.files, **compared.files}
-        error = None if is_unchecked else max(errors, default=None)
-        return Finding(wrong=compared.wrong, error=error, metrics=metrics, files=files, doubt=doubt)
+        return Findings(
+            wrong=compared.wrong,
+            doubt=found.doubt or compared.doubt or doubt,
+            error=None if is_unchecked else max(errors, default=None),
+            metrics={**found.metrics, **compared.metrics},
+            files={**found.files, **compared.files},
+        )
 
     def _compare(
         self, caller: Caller, inputs: InputSet, got: Outcome, expected: Outcome
-    ) -> Finding:
+    ) -> Findings:
         """By the case's own rule if it has one, and by the runner's."""
-        own_rule, own = None if inputs.case.check else inputs.case.compare, NOTHING
+        own_rule, own = None if inputs.case.check else inputs.case.compare, Findings()
         with_outputs, grade = not inputs.case.check, self.grade
         if own_rule:
-            own = Finding.of(own_rule(got.output, expected.output))
+            own = own_rule(got.output, expected.output)
             if own.wrong and not inputs.is_derived:
                 return own
             # A rule made for the case's own values may be too tight for others, or too loose.
@@ -180,7 +185,7 @@ class Judge:
 
     def _cannot_tell(
         self, caller: Caller, inputs: InputSet, got: Outcome, expected: Outcome
-    ) -> Finding | None:
+    ) -> Findings | None:
         """For a call that differs from the reference, if that doesn't show it to be wrong."""
         oracle, with_outputs = self.oracle, not inputs.case.check
         if inputs.is_derived:
@@ -192,12 +197,12 @@ class Judge:
             )
         if is_unsteady:
             oracle.give_up(_UNSTEADY.format("baseline" if oracle.is_baseline else "reference"))
-            return Finding.of(accuracy.check_finite(got.parts))
+            return accuracy.check_finite(got.parts)
         if oracle.effects.draws_random_numbers and is_another_draw(
             oracle, inputs, got, lambda each: self._pairs(each, expected, inputs, with_outputs)
         ):
             self._drawing_their_own.add(caller)
-            return Finding(doubt=OTHER_NUMBERS)
+            return Findings(doubt=OTHER_NUMBERS)
         return None
 
     def _differs(self, pair: Pair) -> bool:

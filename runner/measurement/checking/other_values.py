@@ -9,7 +9,6 @@ from functools import partial
 from typing import Any
 
 from runner.measurement.checking.accuracy import count_not_finite
-from runner.measurement.checking.finding import Finding
 from runner.measurement.checking.judge import Judge
 from runner.measurement.checking.peers import attempt
 from runner.measurement.checking.watching import Watch, watched
@@ -19,13 +18,15 @@ from runner.measurement.inputs import variants
 from runner.measurement.inputs.caller import Caller
 from runner.measurement.inputs.calls import Outcome
 from runner.measurement.inputs.sets import InputSet
-from runner.workload import Skip
+from runner.workload import Findings, Skip
 
 _KINDS = {"larger values": variants.larger, "values of the other sign": variants.of_both_signs}
 _ADVICE = "If such values can't occur, list those inputs in the case's `fixed_range`."
 
 
-def checks_on_other_values(judge: Judge, has_rivals: bool) -> Iterator[Callable[[Caller], Finding]]:
+def checks_on_other_values(
+    judge: Judge, has_rivals: bool
+) -> Iterator[Callable[[Caller], Findings]]:
     """Each holds a set of inputs, so they come one at a time."""
     first = judge.sets.first
     if not judge.oracle.has_answers or first.case.check:
@@ -63,14 +64,14 @@ def is_fair(judge: Judge, inputs: InputSet, name: str) -> bool:
     return name in judge.record.passes
 
 
-def _check_probe(judge: Judge, inputs: InputSet, name: str, caller: Caller) -> Finding:
+def _check_probe(judge: Judge, inputs: InputSet, name: str, caller: Caller) -> Findings:
     fault = _fault(judge, caller, inputs)
-    return Finding(wrong=fault and f"On inputs that test {name}: {fault}")
+    return Findings(wrong=fault and f"On inputs that test {name}: {fault}")
 
 
-def _check_made_up(judge: Judge, inputs: InputSet, kind: str, caller: Caller) -> Finding:
+def _check_made_up(judge: Judge, inputs: InputSet, kind: str, caller: Caller) -> Findings:
     fault = "" if caller is judge.baseline else _fault(judge, caller, inputs)
-    return Finding(wrong=fault and f"On {kind}, which the baseline gets right: {fault} {_ADVICE}")
+    return Findings(wrong=fault and f"On {kind}, which the baseline gets right: {fault} {_ADVICE}")
 
 
 def _fault(judge: Judge, caller: Caller, inputs: InputSet) -> str:

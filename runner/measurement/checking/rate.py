@@ -6,8 +6,8 @@ from collections.abc import Collection
 
 import torch
 
-from runner.measurement.checking.finding import NOTHING, Finding
 from runner.measurement.device.ceilings import cache_bytes, full_bandwidth, top_flops
+from runner.workload import Findings
 
 _ADVICE = (
     "Either the call skips work, or the case counts work that a mask or the like rightly saves. "
@@ -22,21 +22,21 @@ def check_rate(
     device: torch.device,
     precision: str,
     types: Collection[torch.dtype],
-) -> Finding:
+) -> Findings:
     """`types` are those of the call's inputs."""
     if device.type != "cuda":
-        return NOTHING
+        return Findings()
     from_memory = (moved_bytes - cache_bytes(device)) / time_s
     limits = top_flops(device, precision, types), full_bandwidth(device)
     return over_limit(flops / time_s, limits[0], from_memory, limits[1])
 
 
-def over_limit(flops: float, top: float | None, moved: float, top_moved: float | None) -> Finding:
+def over_limit(flops: float, top: float | None, moved: float, top_moved: float | None) -> Findings:
     """All are per second."""
     if top and flops > top:
         rates = f"{flops / 1e12:,.0f} TFLOPS is over the card's {top / 1e12:,.0f}"
     elif top_moved and moved > top_moved:
         rates = f"{moved / 1e9:,.0f} GB/s from memory is over the card's {top_moved / 1e9:,.0f}"
     else:
-        return NOTHING
-    return Finding(doubt=f"{rates}. {_ADVICE}")
+        return Findings()
+    return Findings(doubt=f"{rates}. {_ADVICE}")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import torch
 
-from runner.measurement.checking.finding import Finding
 from runner.measurement.checking.judge import Judge
 from runner.measurement.device import memory
 from runner.measurement.device.identity import gpu_uuid
@@ -13,6 +12,7 @@ from runner.measurement.device.spin import rest
 from runner.measurement.inputs import trees
 from runner.measurement.inputs.caller import SLOW_CALL_S, Caller
 from runner.measurement.inputs.calls import Outcome
+from runner.workload import Findings
 
 #: A race that spoils one call in ten escapes this many once in a thousand times.
 _RUNS = 64
@@ -31,7 +31,7 @@ def count_of_runs(call_s: float, device: torch.device) -> int:
     return int(_BUDGET_OF_LONGER_CALLS_S / call_s) if call_s < SLOW_CALL_S else 0
 
 
-def check_repeats(judge: Judge, caller: Caller, right: Outcome, call_s: float) -> Finding:
+def check_repeats(judge: Judge, caller: Caller, right: Outcome, call_s: float) -> Findings:
     """`right` is an outcome on the first set that has passed."""
     call, left = caller.first_call(), count_of_runs(call_s, caller.device)
     at_once = min(max(memory.spare(caller.device) // max(right.nbytes, 1), 1), _BACK_TO_BACK)
@@ -47,8 +47,8 @@ def check_repeats(judge: Judge, caller: Caller, right: Outcome, call_s: float) -
             if is_alike and _are_equal(_bits(outcome), known):
                 continue
             if wrong := judge.verdict(caller, call, outcome).wrong:
-                return Finding(wrong=f"Run again on the same inputs: {wrong}")
-    return Finding(wrong=call.damage())
+                return Findings(wrong=f"Run again on the same inputs: {wrong}")
+    return Findings(wrong=call.damage())
 
 
 def _bits(outcome: Outcome) -> list[tuple[torch.dtype, torch.Tensor]]:

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from runner.measurement.checking.finding import NOTHING, Finding
 from runner.measurement.checking.judge import Judge
 from runner.measurement.checking.other_values import is_fair
 from runner.measurement.checking.study import are_alike, own_pairs
@@ -19,6 +18,7 @@ from runner.measurement.inputs import trees, variants
 from runner.measurement.inputs.caller import Caller
 from runner.measurement.inputs.calls import Outcome
 from runner.measurement.inputs.sets import InputSet
+from runner.workload import Findings
 
 _STALE = "With new values in the same memory, as in a model: {}"
 _WORK_IN_BIND = (
@@ -64,19 +64,19 @@ def _has_firsts_answer(judge: Judge, twin: InputSet) -> bool:
     return are_alike(ours, theirs, twin, judge.grade, judge.study.masks)
 
 
-def check_reuse(judge: Judge, twin: Twin | None, caller: Caller) -> Finding:
+def check_reuse(judge: Judge, twin: Twin | None, caller: Caller) -> Findings:
     sets, call = judge.sets, caller.first_call()
     if not twin:
         return _without_twin(judge, caller)
     if judge.oracle.is_baseline and caller is judge.baseline:
-        return NOTHING
+        return Findings()
     if not call.kept:
         caller.run(call)
     # New tensors at the old addresses, as an allocator hands them out.
     call = caller.bind(twin.inputs, twin.inputs.varying.copy(into=call.copy))
     outcome = caller.run(call)
     if (found := judge.verdict(caller, call, outcome)).wrong:
-        return Finding(wrong=_STALE.format(found.wrong))
+        return Findings(wrong=_STALE.format(found.wrong))
     doubt = found.doubt or _blind_check(judge, outcome)
     del outcome
     # New values in the old tensors, as a graph's static inputs get them.
@@ -84,21 +84,21 @@ def check_reuse(judge: Judge, twin: Twin | None, caller: Caller) -> Finding:
         call = caller.bind(twin.inputs, call.copy)
     call.refill(sets.first)
     if not (wrong := judge.verdict(caller, call, caller.run(call)).wrong):
-        return Finding(doubt=doubt)
+        return Findings(doubt=doubt)
     if caller.is_function:
-        return Finding(wrong=_STALE.format(wrong))
-    return Finding(doubt=doubt if _only_lays_out(judge, twin, caller) else _WORK_IN_BIND)
+        return Findings(wrong=_STALE.format(wrong))
+    return Findings(doubt=doubt if _only_lays_out(judge, twin, caller) else _WORK_IN_BIND)
 
 
-def _without_twin(judge: Judge, caller: Caller) -> Finding:
+def _without_twin(judge: Judge, caller: Caller) -> Findings:
     sets = judge.sets
     # Without tensors, a `check` is all that a workload can vouch with.
     if sets.fixed and (sets.has_tensors or not sets.first.case.check):
-        return Finding(doubt=_ONE_SET.format(sets.fixed))
+        return Findings(doubt=_ONE_SET.format(sets.fixed))
     if sets.first.varying.tensors and not caller.is_function:
         cause = "no other values fit its inputs, so `bind` may have done the work"
-        return Finding(doubt=_ONE_SET.format(cause))
-    return NOTHING
+        return Findings(doubt=_ONE_SET.format(cause))
+    return Findings()
 
 
 def _blind_check(judge: Judge, of_twin: Outcome) -> str:

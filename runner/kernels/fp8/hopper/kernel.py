@@ -57,7 +57,7 @@ class Kernel:
 
     @property
     def label(self) -> str:
-        return f"hopper {self.plan.tiling.label}" + " w_in_l2" * self.plan.reuses_w
+        return f"hopper {self.plan.tiling.label}" + (" w_in_l2" if self.plan.reuses_w else "")
 
     @property
     def variant(self) -> Tiling:

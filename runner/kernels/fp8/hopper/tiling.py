@@ -49,9 +49,12 @@ class Tiling:
     @property
     def label(self) -> str:
         words = [f"{self.tile_m}x{self.tile_n}x{TILE_K}", f"stages={self.stages}"]
-        words += ["swapped"] * self.swap
-        words += [f"multicast={self.share_w}x{self.share_x}"] * (self.cluster > self.split)
-        words += [f"split_k={self.split}"] * (self.split > 1)
+        if self.swap:
+            words.append("swapped")
+        if self.cluster > self.split:
+            words.append(f"multicast={self.share_w}x{self.share_x}")
+        if self.split > 1:
+            words.append(f"split_k={self.split}")
         return " ".join(words)
 
     @property

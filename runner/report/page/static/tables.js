@@ -9,7 +9,7 @@ const WRAPPING = ["prose", "code", "merged"];
 /** The least width of the kinds that take what room there is. */
 const STRETCHING = {prose: 150, code: 150, stack: 170, box: 170, merged: 120};
 const collator = new Intl.Collator("en", {numeric: true});
-const ruler = document.createElement("canvas").getContext("2d");
+const canvas = document.createElement("canvas").getContext("2d");
 
 function cellOf(stored) {
   const [text, value = null, tone = "", shape = []] = Array.isArray(stored) ? stored : [stored];
@@ -83,8 +83,8 @@ function drawCell(kind, cell, line) {
 }
 
 function neededWidth({title, kind, role, cells}) {
-  ruler.font = "600 13px system-ui, sans-serif";
-  const heading = ruler.measureText(title).width + 14;
+  canvas.font = "600 13px system-ui, sans-serif";
+  const heading = canvas.measureText(title).width + 14;
   // Text beyond the edge gets more room, or its wrapping would make the lines in sight tall.
   if (kind in STRETCHING && (role || !WRAPPING.includes(kind))) return STRETCHING[kind];
   const most = cells.reduce((length, cell) => Math.max(length, cell.text.length), 0);
@@ -92,7 +92,7 @@ function neededWidth({title, kind, role, cells}) {
   // Digits are all as wide as a zero in the table.
   const widths = [...longest]
     .slice(0, 50)
-    .map((text) => ruler.measureText(text.replace(/\d/g, 0)).width);
+    .map((text) => canvas.measureText(text.replace(/\d/g, 0)).width);
   const text = Math.max(0, ...widths) * 0.94 + (kind === "impl" ? 17 : 0);
   return Math.ceil(Math.min(Math.max(text, heading, kind === "bar" ? 60 : 46), 420)) + PADDING;
 }
