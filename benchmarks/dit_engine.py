@@ -19,9 +19,9 @@ import yaml
 import runner
 from benchmarks.targets import print_table, print_target
 from runner import Call, Problem
+from workloads.common.tensorrt.library import find_library
 from workloads.dit_engine import DitEngine
 from workloads.dit_engine.engine_rows import EngineRows
-from workloads.dit_engine.library import find_library
 
 CONFIG = Path(__file__).parents[1] / "conf/workload/dit_engine.yaml"
 ROUNDS = 3

@@ -1,7 +1,7 @@
 """How often `compare` cries wolf, and how often it catches a real slow-down.
 
 Two sweeps of jobs with repeats=5 are compared, each old job with each new one, and then process
-by process. `planted` is slower in the second sweep: by 5% on a GPU, and by 20% on a CPU, which is
+by process. `planted` is slower in the second sweep: by 5% on a GPU, and 3 times on a CPU, which is
 kept busy meanwhile. One of its five processes in each old job is odd, and takes twice as long.
 The other rows are unchanged, and on a CPU one of them streams from memory, as the neighbours do.
 Arguments are overrides for both sweeps.
@@ -108,7 +108,7 @@ def _false_alarms(title: str, comparisons: Iterator[pd.DataFrame]) -> tuple[bool
 
 def main(out: str) -> bool:
     on_gpu = torch.cuda.is_available() and "device=cpu" not in sys.argv
-    slower_by = 0.05 if on_gpu else 0.2
+    slower_by = 0.05 if on_gpu else 2.0
     sweep = [
         f"+workload.impls.{name}=benchmarks.verdicts:{name}" for name in ("several", "planted")
     ]

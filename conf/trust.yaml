@@ -5,3 +5,7 @@ workloads.kernelbench.KernelBench:
   problem: run code
 workloads.definition.Definitions:
   path: run code
+workloads.model.Model:
+  model: {power: run code, if: '\.py:'}
+  swap: run code
+  remote_code: run the model's own code

@@ -1,6 +1,6 @@
 """A GPU benchmark runner driven by YAML. The names exported here are the whole Python API."""
 
-from runner.api import bench, compare, load, measure, run
+from runner.api import bench, best_params, compare, load, load_code, measure, run
 from runner.workload import (
     BadInput,
     Call,
@@ -12,6 +12,7 @@ from runner.workload import (
     Skip,
     Workload,
     cache_dir,
+    progress,
     stage,
 )
 
@@ -26,10 +27,13 @@ __all__ = [
     "Skip",
     "Workload",
     "bench",
+    "best_params",
     "cache_dir",
     "compare",
     "load",
+    "load_code",
     "measure",
+    "progress",
     "run",
     "stage",
 ]

@@ -144,3 +144,25 @@ def measure(
     from runner.terminal import say
 
     return measure_inline(fn, inputs, timer, cache, iterations, seconds, device, say)
+
+
+def best_params(
+    run: str | os.PathLike[str], impl: str | None = None
+) -> dict[tuple[int, ...], dict[str, Any]]:
+    """By shape, the params of the fastest `ok` row of a run that tuned an implementation.
+
+    `impl` names it, if the run tuned several.
+    """
+    from runner.report.selection import best_params
+
+    return best_params(_load([run]), impl)
+
+
+def load_code(reference: str) -> Callable[..., Callable[..., Any]]:
+    """For a workload that takes code under keys of its own, in any form that `impls` takes.
+
+    Returns what makes the function from its params. That is when a `.cu` or `.cpp` file is built.
+    """
+    from runner.execute.worker.loading import load_code
+
+    return load_code(reference)

@@ -39,6 +39,7 @@ class Flag(Enum):
         "remembers",
         "The call does less on inputs that it has seen, so each sample is one call on new ones",
     )
+    FALLBACK = "fallback", "Some of it ran in another way than the row's name says"
     FIXED_INPUTS = "fixed-inputs", "The case has one set of inputs, so all samples are of that set"
     NO_COUNTERS = "no-counters", "Nsight Compute couldn't run, and why. The times are unaffected."
     SOURCE_CHANGED = (

@@ -24,8 +24,8 @@ class Observer:
     def started(self, case: str) -> None:
         pass
 
-    def advanced(self, rows: float) -> None:
-        """This many rows' worth of the case in hand is done."""
+    def advanced(self, rows: float, doing: str = "") -> None:
+        """This many rows' worth of the case in hand is done, and a long step may have begun."""
 
     def finished(self, rows: int) -> None:
         pass

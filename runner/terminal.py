@@ -76,32 +76,34 @@ class Terminal(Observer):
         self._case, self._in_hand, self._case_began = printable(case), 0.0, time.monotonic()
         self._update(quiet_s=0)
 
-    def advanced(self, rows: float) -> None:
+    def advanced(self, rows: float, doing: str = "") -> None:
         self._in_hand = rows
-        self._note_pace(rows)
-        self._update(_QUIET_S)
+        self._note_speed(rows)
+        self._update(0 if doing else _QUIET_S, printable(doing))
 
     def finished(self, rows: int) -> None:
         self._done, self._in_hand = self._done + rows, 0.0
-        self._note_pace(rows)
+        self._note_speed(rows)
         self._bar.update(self._task, completed=self._done)
 
-    def _note_pace(self, rows: float) -> None:
+    def _note_speed(self, rows: float) -> None:
         """The latest case says most about the next, as sizes usually rise."""
         if rows:
             self._row_s = (time.monotonic() - self._case_began) / rows
 
-    def _state(self) -> str:
+    def _state(self, doing: str = "") -> str:
         state = f"[{self._done}/{self._rows}] {self._case}"
+        if doing:
+            return f"{state}: {doing}"
         if left_s := round(self._row_s * max(self._rows - self._done - self._in_hand, 0)):
             state += f", about {left_s // 60}:{left_s % 60:02} left"
         return state
 
-    def _update(self, quiet_s: float) -> None:
-        done = self._done + self._in_hand
-        self._bar.update(self._task, description=self._state(), completed=done, total=self._rows)
+    def _update(self, quiet_s: float, doing: str = "") -> None:
+        done, state = self._done + self._in_hand, self._state(doing)
+        self._bar.update(self._task, description=state, completed=done, total=self._rows)
         if not self._bar.console.is_terminal and time.monotonic() - self._said_at >= quiet_s:
-            self._line(self._state())
+            self._line(state)
 
     def _line(self, text: str) -> None:
         self._said_at = time.monotonic()

@@ -47,6 +47,8 @@ class Sizes:
     shapes: Sequence[tuple[int, ...]]
     #: The keys under `sizes.params`.
     params: Mapping[str, Any] = field(default_factory=dict)
+    #: The job's `mode`, for a workload whose cases depend on it.
+    mode: str = "forward"
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,8 @@ class Problem:
     mode: str = field(default="forward", kw_only=True)
     #: `cold`, `warm` or `sustained`: how the job will time it, for code that tunes itself.
     timing: str = field(default="cold", kw_only=True, compare=False)
+    #: How often it occurs in some whole, by that whole's name. Each whole gets a total.
+    occurs: Mapping[str, int] = field(default_factory=dict, kw_only=True, compare=False)
 
 
 class DefaultTolerance(float):
@@ -82,6 +86,8 @@ class Findings:
     wrong: str = ""
     #: Why nothing shows that the call did its work, and what to do. It makes a rival `unproven`.
     doubt: str = ""
+    #: What ran in another way than the row's name says, such as a layer left unquantized.
+    fallback: str = ""
     #: How far the output is from the right one.
     error: float | None = None
     #: Extra columns. Names that end in `_s` or `_bytes` are shown with units.
@@ -122,7 +128,8 @@ class Case:
     dtype: torch.dtype | None = None
     #: Judges an output in place of `reference`. It must copy any part that it keeps.
     check: Callable[[Any], Findings] | None = None
-    #: Judges an output against the reference's, in place of `tolerance` and `dtype`.
+    #: Judges an output against the reference's, in place of the runner's rule. If it would also
+    #: accept the answer for other inputs, that rule applies too, at `tolerance` or else 1e-2.
     compare: Callable[[Any, Any], Findings] | None = None
     #: The operations of the forward pass, for a rate in TFLOPS.
     flops: float | None = None
@@ -153,6 +160,12 @@ class Call:
     #: The module that `run` calls. If the reference is a module too, this one's buffers and its
     #: weights' gradients are checked against that one's.
     module: torch.nn.Module | None = None
+    #: Comes before each `run`, untimed, to put back state that is no input, such as a cache.
+    reset: Callable[[], object] | None = None
+    #: Checks of the implementation's own. It is called once for each case, before any `run`.
+    prove: Callable[[], Findings] | None = None
+    #: The model whose modules `run` calls eagerly. The row then records its time by module class.
+    parts: torch.nn.Module | None = None
 
 
 class Implementation:
@@ -188,6 +201,8 @@ class Workload:
     on_request: Collection[str] = ()
     #: The implementation that the column `fast_p` refers to. By default, the baseline.
     scored_against: str = ""
+    #: Keys that the saved config gets in place of the given ones, such as a model's exact revision.
+    pinned: Mapping[str, Any] = {}
 
     #: The job's. The runner sets it right after construction.
     device: torch.device
@@ -217,7 +232,7 @@ class Workload:
         """Build one set of inputs. It is called many times, each under a new seed of torch's."""
         raise NotImplementedError
 
-    def adopt_solution(self, reference: str) -> Implementation | None:
+    def adopt_solution(self, reference: str) -> Callable[..., Any] | Implementation | None:
         """The implementation for a value under `workload.impls`, if it has a form of its own.
 
         Paths in it are absolute. None leaves it to the runner. This runs before the job too.
@@ -237,3 +252,14 @@ def stage(name: str) -> AbstractContextManager[None]:
     """
     recorder = stage_recorder.get()
     return recorder(name) if recorder else nullcontext()
+
+
+progress_listener: ContextVar[Callable[[str], None] | None] = ContextVar(
+    "progress_listener", default=None
+)
+
+
+def progress(doing: str) -> None:
+    """Say what a long part of `load`, `case` or `bind` is doing, beside the run's progress bar."""
+    if listener := progress_listener.get():
+        listener(doing)

@@ -138,6 +138,26 @@ def jobs(tmp_path, monkeypatch):
 
 
 @pytest.fixture
+def here(jobs, device):
+    """Run one job in this process, which spares it the start of torch and other libraries."""
+    import torch
+
+    import runner
+    from runner.execute.worker.loading import load_workload
+    from runner.observer import Observer
+    from runner.runs.bench import run_here
+
+    def run(*overrides):
+        config = jobs(f"device={device}", "iterations=quick", *overrides)[0].config
+        place = torch.device(device, 0) if device == "cuda" else torch.device(device)
+        path = run_here(config, place, lambda: load_workload(config), Observer())
+        (rows := runner.load(path)).attrs["path"] = str(path)
+        return rows
+
+    return run
+
+
+@pytest.fixture
 def command(capsys):
     """Run a command in this process, which is quicker where it starts no worker."""
     from runner.cli.main import main

@@ -57,6 +57,7 @@ def _parser(command: str) -> Parser:
         parser.add_argument("--threshold", type=_percent, metavar="PERCENT", help=about)
     if command in ("", "resume", "summary"):
         parser.add_argument("--kernels", action="store_true", help="show the time of each kernel")
+        parser.add_argument("--parts", action="store_true", help="show a model's time by part")
     if not command:
         _add_hydra_flags(parser)
     elif command == "summary":

@@ -12,7 +12,7 @@ import pandas as pd
 from runner.files import write_atomically
 from runner.report import export
 from runner.report.compare import DEFAULT_THRESHOLD, Comparison, compare, comparison_sheet
-from runner.report.extra_sheets import kernels_sheet, totals_sheets
+from runner.report.extra_sheets import kernels_sheet, parts_sheet, totals_sheets
 from runner.report.frames import frame_of, frame_of_pairs
 from runner.report.history import history_sheet, tie_warnings, timelines
 from runner.report.result import Result
@@ -110,10 +110,16 @@ def show_results(results: Sequence[Result], arguments: argparse.Namespace) -> No
     if not results:
         say("There are no rows to show.")
     if arguments.format in FOR_PEOPLE:
-        kernels = [kernels_sheet(results)] if arguments.kernels else []
-        show([*result_sheets(results), *totals_sheets(results), *kernels], arguments.format)
+        sheets = [*result_sheets(results), *totals_sheets(results)]
+        if arguments.parts:
+            sheets.append(parts_sheet(results))
+        if arguments.kernels:
+            sheets.append(kernels_sheet(results))
+        show(sheets, arguments.format)
         return
     frame = frame_of(results)
+    if arguments.parts:
+        frame["parts"] = [json.dumps([part._asdict() for part in each.parts]) for each in results]
     if arguments.kernels:
         frame["kernel_times"] = [json.dumps(result.row.kernel_times_s) for result in results]
     _export(frame, arguments.format)

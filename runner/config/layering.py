@@ -62,7 +62,7 @@ class Layers:
             config = validate(tree, () if self.saved else self.catalog.own_groups)
         except BadKey as error:
             raise _located(error, setter_of(tuple(error.key.split(".")))) from None
-        check_options(config, setter_of)
+        check_options(config, [s for s in settings if setter_of(s.path) is s])
         anchor_paths(config, folder_of)
         code: list[tuple[str, ...]] = [("impls", str(name)) for name in config.workload["impls"]]
         code += [(key,) for key in guarded_options(config)]

@@ -116,8 +116,8 @@ def _parse(text: str, catalog: Catalog | None) -> tuple[str, Override]:
             "Sizes need two at most, as in sizes=[512,[64,32,16]]."
         )
     parser = OverridesParser.create(config_loader=catalog.loader if catalog else None)
-    named = re.fullmatch(r"([+~]*)([\w./-]+)(=.*)?", text, re.DOTALL)
-    is_unusual = named and re.search(r"(^|\.)\d|[^\0-\x7f]", named[2])
+    named = re.fullmatch(r"([+~]*)([\w./*-]+)(=.*)?", text, re.DOTALL)
+    is_unusual = named and re.search(r"(^|\.)\d|\*|[^\0-\x7f]", named[2])
     usual = f"{named[1]}key{named[3] or ''}" if named and is_unusual else text
     try:
         override = parser.parse_overrides([usual])[0]

@@ -9,6 +9,7 @@ from typing import Any
 
 from runner.config.catalog import builtin_targets
 from runner.config.schema import Config
+from runner.config.trust import code_keys
 
 KeyPath = tuple[str, ...]
 
@@ -26,7 +27,8 @@ def anchor_paths(config: Config, folder_of: Callable[[KeyPath], Path | None]) ->
 
     workload = config.workload
     anchors: dict[str, Callable[[str, Path], str]] = dict.fromkeys(workload["paths"], _anchor_file)
-    for name, anchor in (anchors | {"_target_": _anchor_code, "impls": _anchor_code}).items():
+    anchors |= {key: _anchor_code for key in ("_target_", *code_keys(config)) if key not in anchors}
+    for name, anchor in anchors.items():
         if name in workload:
             workload[name] = walk(("workload", name), workload[name], anchor)
 
@@ -44,6 +46,8 @@ def _absolute(text: str, folder: Path) -> str:
 
 
 def _anchor_file(text: str, folder: Path) -> str:
+    if ".py:" in text:
+        return _anchor_code(text, folder)
     path = _absolute(text, folder)
     suffix = Path(text).suffix[1:]
     # Anything else may be a name, such as a hub model's Org/Model-2.1.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -58,20 +58,39 @@ def _power_needed(path: tuple[str, ...], value: Any) -> str:
     return "import code" if names_code else ""
 
 
-def check_options(config: Config, setter_of: Callable[[tuple[str, ...]], Setting | None]) -> None:
+def check_options(config: Config, settings: Sequence[Setting]) -> None:
     """Which of a workload's own keys have a power is known only once the workload is."""
     for key, power in guarded_options(config).items():
-        if (setting := setter_of(("workload", key))) and not setting.trusted:
-            raise BadInput(f"{setting.where}: 'workload.{key}' would {power}. {_ADVICE}")
+        for setting in settings:
+            paths = (path[:2] for path, _ in _leaves(setting.path, setting.value))
+            if not setting.trusted and ("workload", key) in paths:
+                raise BadInput(f"{setting.where}: 'workload.{key}' would {power}. {_ADVICE}")
 
 
 def guarded_options(config: Config) -> dict[str, str]:
-    powers = _powers().get(config.workload["_target_"], {})
-    return {key: power for key, power in powers.items() if config.workload.get(key)}
+    guarded = {}
+    for key, rule in _powers().get(config.workload["_target_"], {}).items():
+        power, pattern = (rule, "") if isinstance(rule, str) else (rule["power"], rule["if"])
+        if (value := config.workload.get(key)) and re.search(pattern, str(value)):
+            guarded[key] = power
+    return guarded
+
+
+def code_keys(config: Config) -> list[str]:
+    """Those under `workload` whose values name code, apart from the workload's own class."""
+    return [
+        "impls",
+        *(key for key, power in guarded_options(config).items() if power == "run code"),
+    ]
+
+
+def code_references(config: Config) -> list[str]:
+    values = [config.workload[key] for key in code_keys(config)]
+    return [str(leaf) for _, leaf in _leaves((), values)]
 
 
 @cache
-def _powers() -> dict[str, dict[str, str]]:
+def _powers() -> dict[str, dict[str, Any]]:
     return read_yaml(CONF / "trust.yaml")
 
 

@@ -81,6 +81,7 @@ class Surveyed(_Message):
     imports: Imports
     workload_file: str
     scored_against: str
+    pinned: dict[str, Any] = msgspec.field(default_factory=dict)
 
 
 class TimersChecked(_Message):
@@ -98,6 +99,7 @@ class Advanced(_Message):
 
     #: How much of the rows in hand is done, counted in rows.
     rows: float
+    doing: str = ""
 
 
 class CaseFinished(_Message):

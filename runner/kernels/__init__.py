@@ -3,6 +3,7 @@
 from runner.kernels.attention8.function import attention
 from runner.kernels.fp8.gemm import fp8_gemm
 from runner.kernels.fp8.quantize import quantize_fp8
+from runner.kernels.models import quantize_model
 from runner.kernels.nvfp4.pack import nvfp4_pack, nvfp4_unpack
 
-__all__ = ["attention", "fp8_gemm", "nvfp4_pack", "nvfp4_unpack", "quantize_fp8"]
+__all__ = ["attention", "fp8_gemm", "nvfp4_pack", "nvfp4_unpack", "quantize_fp8", "quantize_model"]

@@ -10,6 +10,8 @@ from runner.measurement.checking.judge import Judge
 from runner.measurement.checking.kernels import unmet
 from runner.measurement.checking.rate import check_rate
 from runner.measurement.device import ceilings, evidence
+from runner.measurement.device.autotuners import autotuned
+from runner.measurement.device.parts import time_by_part
 from runner.measurement.entrants import Entrant, Result
 from runner.measurement.inputs.caller import SLOW_CALL_S
 from runner.measurement.inputs.trees import dense_tensors
@@ -44,7 +46,7 @@ def describe(entrant: Entrant, timed: Timed, with_trace: bool) -> Described:
     trace = with_trace or call.call.evidence is not None
     is_affordable = timed.subject.typical.wall_s < SLOW_CALL_S
     needs_evidence = trace or (not measured.kernels and (expected or is_affordable))
-    if not call.kept and (needs_evidence or call.call.report):
+    if not call.kept and (needs_evidence or call.call.report or call.call.parts):
         caller.run(call)
     kernels: dict[str, int] | None = measured.kernels
     findings = []
@@ -58,6 +60,10 @@ def describe(entrant: Entrant, timed: Timed, with_trace: bool) -> Described:
             measured = replace(measured, kernels=kernels or {}, kernel_times_s=found.times_s)
             if found.trace:
                 findings.append(Findings(files={"trace.json.gz": gzip.compress(found.trace, 3)}))
+        if call.call.parts:
+            measured = replace(measured, parts=time_by_part(call, call.call.parts, caller.device))
+        if is_affordable and (chosen := autotuned(call.once)):
+            findings.append(Findings(metrics={"autotuned": chosen}))
         findings.append(Findings(wrong=unmet(expected, kernels)))
         if call.call.report:
             findings.append(call.call.report())
@@ -69,7 +75,7 @@ def decide(judge: Judge, entrant: Entrant, described: Described) -> Result:
     """The one place where a row that was timed gets its status."""
     timed, measured, sets = described.timed, described.measurement, judge.sets
     proof, first = timed.proof, sets.first
-    findings = (proof.findings, *described.findings)
+    findings = (*proof.findings, *described.findings)
     flops, moved = work_of(first.case, sets.problem.mode)
     types = {t.dtype for t in dense_tensors([first.varying.inputs, first.constant.inputs])}
     too_fast = check_rate(
@@ -78,7 +84,7 @@ def decide(judge: Judge, entrant: Entrant, described: Described) -> Result:
     doubts = (judge.oracle, judge.study, proof, timed, *described.findings)
     doubt = next((each.doubt for each in doubts if each.doubt), "")
 
-    flags = []
+    flags = [Flag.FALLBACK.because(each.fallback) for each in findings if each.fallback]
     if sets.fixed and sets.has_tensors and not timed.subject.needs_new_inputs:
         flags.append(Flag.FIXED_INPUTS.because(f"{sets.fixed}, so all samples are of one set"))
     if wrong := " ".join(each.wrong for each in findings if each.wrong):
@@ -131,6 +137,9 @@ def _shares(
         stated = (each.metrics.get("computes_in") for each in reversed(findings))
         precision = next(filter(None, stated), judge.sets.problem.precision)
         full_rate = ceilings.full_flops(device, str(precision), clock_mhz)
+    read = next(filter(None, (each.metrics.get("read_bytes") for each in findings)), None)
+    if isinstance(read, int) and (bandwidth := copy_bandwidth(device)):
+        shares["bandwidth_pct"] = 100 * read / measured.median_s / bandwidth
     # In a burst, NVML's clock is too slow to say what the kernel ran at.
     if rate and full_rate and measured.regime == "sustained":
         shares["peak_pct"] = 100 * rate / full_rate

@@ -34,13 +34,15 @@ class Proof:
     input_bytes: int
     bind_bytes: int
     bind_stages_s: Mapping[str, list[float]]
+    #: Of the implementation's own checks.
+    own: Findings
     doubt: str = ""
     #: Gives sets that no call has seen, if there are any.
     draw: Callable[[], InputSet] | None = None
 
     @property
-    def findings(self) -> Findings:
-        return self.first.finding
+    def findings(self) -> tuple[Findings, ...]:
+        return self.first.finding, self.own
 
     @property
     def call_bytes(self) -> int:
@@ -98,13 +100,15 @@ def _first_calls(judge: Judge, entrant: Entrant, caller: Caller) -> Proof:
     call = caller.first_call()
     input_bytes = call.copy.nbytes + call.constant.nbytes
     bind_bytes = max(memory.in_use(caller.device) - before - input_bytes, 0)
+    with caller.scope():
+        own = passed(call.call.prove()) if call.call.prove and entrant.is_timed else Findings()
     stages_s = entrant.scope.take_stages()
     first = (
         check_first_calls(judge, caller) if entrant.is_timed else check_first_call(judge, caller)[0]
     )
-    doubt = passed(first.finding).doubt
+    doubt = passed(first.finding).doubt or own.doubt
     emulated, protocol = bool(call.call.emulated), call.call.samples
-    return Proof(caller, first, emulated, protocol, input_bytes, bind_bytes, stages_s, doubt)
+    return Proof(caller, first, emulated, protocol, input_bytes, bind_bytes, stages_s, own, doubt)
 
 
 def _lose_baseline(judge: Judge) -> None:

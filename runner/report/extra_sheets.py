@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from runner.report import units
+from runner.report.parts import ABOUT_PARTS
 from runner.report.result import Result, Total
 from runner.report.selection import identifying_columns
 from runner.report.sheet import Column, Sheet
@@ -55,3 +56,19 @@ def kernels_sheet(results: Sequence[Result]) -> Sheet:
     )
     notes = [] if lines else ["No row recorded the times of its kernels."]
     return Sheet("The time of each kernel in one call", [first], values, notes, is_prose=True)
+
+
+def parts_sheet(results: Sequence[Result]) -> Sheet:
+    keys = identifying_columns(results)
+    lines = [(result, part) for result in results for part in result.parts]
+    owners, parts = [result for result, _ in lines], [part for _, part in lines]
+    gains = [f"{gain:.2f}×" if (gain := part.gain_if_free) else units.BLANK for part in parts]
+    values = [
+        Column("part", [units.printable(part.name) for part in parts], numeric=False),
+        Column("calls", [str(part.calls or units.BLANK) for part in parts]),
+        Column("time", [units.seconds(part.seconds) for part in parts]),
+        Column("share", [f"{part.share:.1%}" for part in parts]),
+        Column("if free", gains),
+    ]
+    notes = [ABOUT_PARTS if lines else "No row recorded its time by part."]
+    return Sheet("Time by part", key_columns(owners, keys), values, notes)

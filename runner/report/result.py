@@ -11,6 +11,8 @@ from typing import Any
 
 from runner.flags import flag_name
 from runner.jitter import DEJITTERED
+from runner.report.parts import Part, parts_of
+from runner.report.swaps import Gain
 from runner.report.times import Times
 from runner.store.columns import BY_NAME, NAMES
 from runner.store.read import StoredJob
@@ -26,8 +28,8 @@ class Total:
     """What holds for an implementation over a job's cases, or over those of one count of tokens."""
 
     tokens: str
-    #: By size.
-    counts: dict[str, int]
+    #: By `RowKey.of_case`.
+    counts: dict[tuple[str, str, str], int]
     cases: int
     #: Its best row in each case in which it is `ok`.
     ranked: list[Result]
@@ -50,6 +52,8 @@ class Result:
     #: The row that its speed-up refers to.
     baseline: Result | None = None
     totals: list[Total] = field(default_factory=list)
+    #: For a changed model: the unchanged one's row under the same runtime.
+    unchanged: Result | None = None
 
     @property
     def status(self) -> Status:
@@ -123,6 +127,21 @@ class Result:
         return self.speedup * math.exp(-self.margin), self.speedup * math.exp(self.margin)
 
     @property
+    def parts(self) -> list[Part]:
+        return parts_of(self.row, self.median_s) if self.is_ranked else []
+
+    @cached_property
+    def gain(self) -> Gain | None:
+        if not ((old := self.unchanged) and old.is_ranked and self.is_ranked):
+            return None
+        saved_s, predicted = self.row.metrics.get("saved_alone_s"), None
+        if isinstance(saved_s, float) and saved_s < old.median_s:
+            predicted = old.median_s / (old.median_s - saved_s)
+        fewer = sum(self.row.kernels.values()) < sum(old.row.kernels.values())
+        measured, margin = old.median_s / self.median_s, math.hypot(self.width, old.width)
+        return Gain(old.row.impl, measured, margin, predicted, old.parts, fewer)
+
+    @property
     def notes(self) -> dict[str, str]:
         """Its flags and its reason, by kind."""
         texts = {flag_name(flag): flag for flag in self.row.flags}
@@ -130,6 +149,9 @@ class Result:
             texts["emulated"] = "emulated: this device computed the precision by other means"
         if self.row.reason:
             texts[self.row.reason] = f"{self.status}: {self.row.reason}"
+        if (gain := self.gain) and gain.why:
+            gains = f"{gain.measured:.2f}× over {gain.runtime}, not {gain.predicted:.2f}×"
+            texts[gain.why] = f"{gains}: {gain.why}"
         return texts
 
     @property
@@ -176,8 +198,12 @@ class Result:
         if self.times:
             columns |= _time_columns(self.times)
             columns["rate_p95"] = self.rate and self.rate * self.median_s / self.times.p95_s
+        if self.is_ranked:
+            columns |= _rates(row.metrics, self.median_s)
+        if gain := self.gain:
+            columns |= {"runtime_speedup": gain.measured, "predicted_speedup": gain.predicted}
         for total in self.totals[:1]:
-            columns |= _total_columns(total, row.size)
+            columns |= _total_columns(total, row.key.of_case)
         lengths = row.size.split("x")
         if len(lengths) == len(plan.axes) and all(n.isdecimal() and len(n) < 19 for n in lengths):
             for axis, length in zip(plan.axes, lengths, strict=True):
@@ -203,10 +229,22 @@ def _time_columns(times: Times) -> dict[str, Any]:
     }
 
 
-def _total_columns(total: Total, size: str) -> dict[str, Any]:
+def _rates(metrics: dict[str, Any], time_s: float) -> dict[str, float]:
+    """A metric `NAME_per_call` gives the column `NAME_per_s`."""
+    rates = {
+        name.removesuffix("call") + "s": count / time_s
+        for name, count in metrics.items()
+        if name.endswith("_per_call") and isinstance(count, int | float)
+    }
+    if rates.get("tokens_per_s") and isinstance(metrics.get("energy_j"), float):
+        rates["token_energy_j"] = metrics["energy_j"] / metrics["tokens_per_call"]
+    return rates
+
+
+def _total_columns(total: Total, case: tuple[str, str, str]) -> dict[str, Any]:
     columns: dict[str, Any] = {"ok_cases": len(total.ranked), "cases": total.cases, **total.shares}
     if total.counts:
-        columns |= {"count": total.counts.get(size), "total_s": total.total_s}
+        columns |= {"count": total.counts.get(case), "total_s": total.total_s}
     if total.tokens:
         columns["tokens"] = int(total.tokens) if total.tokens.isdecimal() else total.tokens
     return columns

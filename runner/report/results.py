@@ -65,6 +65,7 @@ def _of_job(job: StoredJob) -> list[Result]:
     best = {(result.contest, result.row.impl): result for result in leaders(results)}
     for result in results:
         result.baseline = best.get((result.contest, result.row.baseline))
+        result.unchanged = best.get((result.contest, str(result.row.metrics.get("unchanged_row"))))
     add_totals(results, job.plan)
     return results
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, Protocol, TypeVar
@@ -37,6 +38,23 @@ def leaders(results: Iterable[AnyResult]) -> list[AnyResult]:
     """One row per implementation and case: the fastest `ok` one, or else another."""
     groups = grouped(results, lambda result: (result.contest, result.row.impl))
     return [min(group, key=lambda result: result.rank) for group in groups.values()]
+
+
+def best_params(
+    results: Sequence[Result], impl: str | None
+) -> dict[tuple[int, ...], dict[str, Any]]:
+    tuned = grouped((r for r in results if r.row.params and r.is_ranked), lambda r: r.row.impl)
+    if not tuned:
+        raise BadInput("The run has no `ok` row with params. Add +workload.params.NAME.KEY=[1,2].")
+    if impl is None and len(tuned) > 1:
+        raise BadInput(f"The run tuned {' and '.join(tuned)}. Name one of them.")
+    if impl is not None and impl not in tuned:
+        raise BadInput(unknown("tuned implementation", impl, tuned))
+    by_size = grouped(tuned[impl or next(iter(tuned))], lambda result: result.row.size)
+    return {
+        tuple(map(int, size.split("x"))): json.loads(min(own, key=lambda r: r.rank).row.params)
+        for size, own in by_size.items()
+    }
 
 
 def require_column(lines: Sequence[Line], name: str) -> None:

@@ -17,6 +17,7 @@ _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-
 _TIME_UNITS = (("s", 1.0), ("ms", 1e-3), ("µs", 1e-6), ("ns", 1e-9))
 _BYTE_UNITS = (("GiB", 2.0**30), ("MiB", 2.0**20), ("KiB", 2.0**10), ("B", 1.0))
 _ENERGY_UNITS = (("J", 1.0), ("mJ", 1e-3), ("µJ", 1e-6))
+_RATE = "_per_s"
 _SUFFIXES = {"_s": _TIME_UNITS, "_bytes": _BYTE_UNITS, "_j": _ENERGY_UNITS}
 _PLAIN_SUFFIXES = {"_pct": "%", "_mhz": " MHz", "_w": " W", "_c": " °C", "_db": " dB"}
 
@@ -46,11 +47,11 @@ def printable(text: Any) -> str:
 
 
 def heading(column: str) -> str:
+    if column.endswith(_RATE):
+        return column.removesuffix(_RATE).replace("_", " ") + "/s"
     suffix = next((s for s in (*_SUFFIXES, *_PLAIN_SUFFIXES) if column.endswith(s)), "")
     name = column.removesuffix(suffix).replace("_", " ")
-    return (
-        f"of {name}" if suffix == "_pct" and name not in ("tensor", "dram", "occupancy") else name
-    )
+    return f"of {name}" if column in ("peak_pct", "copy_pct", "bandwidth_pct") else name
 
 
 def cell(column: str, value: Any) -> str:
@@ -59,10 +60,14 @@ def cell(column: str, value: Any) -> str:
         return BLANK
     if isinstance(value, bool) or not isinstance(value, int | float):
         return printable(value)
+    if column.endswith(_RATE):
+        return significant(value)
+    if column.endswith("speedup"):
+        return f"{value:.2f}×"
     for suffix, units in _SUFFIXES.items():
         if column.endswith(suffix):
             return _scaled(value, units)
-    if column.endswith("error"):
+    if column.endswith("error") or column == "kl":
         return f"{value:.1e}" if value else "0"
     unit = next((unit for suffix, unit in _PLAIN_SUFFIXES.items() if column.endswith(suffix)), "")
     return (f"{value:.0f}" if float(value).is_integer() else significant(value)) + unit

@@ -19,7 +19,7 @@ from runner.store.migrate import COLD_METHOD_BIAS
 
 #: How far two runs' times may differ by luck: of one process each, and of any number.
 NOISE_FLOOR = {"cuda": 0.02, "cpu": 0.5}
-_DRIFT_FLOOR = {"cuda": 0.0, "cpu": math.log1p(0.1)}
+_DRIFT_FLOOR = {"cuda": 0.0, "cpu": math.log1p(0.05)}
 #: Half of a false alarm in 100 is spent on each direction, and the threshold removes more.
 _CONFIDENCE = 0.995
 _MOST_REPEATS = 100
@@ -78,7 +78,7 @@ def judge(before: Result, after: Result, threshold: float) -> Judgement:
         spread = width / 8  # A guess, which repeats replace.
         floor = f"{NOISE_FLOOR[kind]:.0%}"
         methods.add(f"Intervals include a noise floor of {floor}; repeats=N measures the noise.")
-    load = _made_by_the_host(before.times, after.times, change) if kind == "cpu" else 0.0
+    load = max(map(_made_by_the_host, (before.times, after.times))) if kind == "cpu" else 0.0
 
     verdict, needed = Verdict.SAME, max(abs(change), limit)
     if abs(change) > limit:
@@ -87,7 +87,7 @@ def judge(before: Result, after: Result, threshold: float) -> Judgement:
     if not why and width >= needed:
         why = _repeats_to_settle(spread, _DRIFT_FLOOR[kind], needed, processes)
     if not why and width + load >= needed:
-        why = "the host was busier in one of the runs: measure both again"
+        why = "other work on the host moves the time that much: measure on a quieter one"
     if not why and verdict != Verdict.SAME and shown * change <= 0:
         why = "launch jitter hides a change in the kernels: measure both with more repeats"
     low, high = min(change - width - load, shown), max(change + width + load, shown)
@@ -111,15 +111,10 @@ def _width(spread: float, old: int, new: int) -> float:
     return t_quantile(old + new - 2, _CONFIDENCE) * spread * math.sqrt(1 / old + 1 / new)
 
 
-def _made_by_the_host(old: Times, new: Times, change: float) -> float:
-    """Other work only adds time, so a real change also shows where that work had no part."""
-    undisturbed = [(old.minima, new.minima), (old.own, new.own)]
-    seen = [
-        math.log(median(after) / median(before))
-        for before, after in undisturbed
-        if before and after
-    ]
-    return max(0.0, *((change - each) * math.copysign(1, change) for each in seen))
+def _made_by_the_host(times: Times) -> float:
+    """Other work only adds time, so it may have made all that lies above the fastest sample."""
+    undisturbed_s = min(median(each) for each in (times.minima, times.own) if each)
+    return math.log(times.time.median_s / undisturbed_s)
 
 
 def _repeats_to_settle(spread: float, drift: float, needed: float, taken: int) -> str:

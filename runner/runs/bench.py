@@ -75,10 +75,17 @@ def bench(
     workload = _Functions({str(name): impl for name, impl in impls.items()}, inputs, keys)
     with random_state_kept():
         device, config = _configure(inputs, keys)
+    return run_here(config, device, lambda: LoadedWorkload(config, workload, device), observer)
+
+
+def run_here(
+    config: Config, device: torch.device, load: Callable[[], LoadedWorkload], observer: Observer
+) -> Path:
+    """One job, with no worker."""
     on_device = torch.cuda.device(device if device.type == "cuda" else -1)
     with random_state_kept(), on_device, gpu_lock(gpu_uuid(device), observer.say):
-        loaded = LoadedWorkload(config, workload, device)
-        run = Path(os.path.expanduser(config.out)) / run_name("bench")
+        loaded = load()
+        run = Path(os.path.expanduser(config.out)) / run_name(config.workload["name"])
         found = Surveyed(loaded.cases, describe_machine(device), Imports(), "", "")
         stored = StoredJob(run, replace(plan_of(Job(config), 0, found), in_process=True), [])
         with new_run_directory(run) as draft:

@@ -15,6 +15,7 @@ from runner.config.config_files import saved_text
 from runner.config.overrides import Overrides
 from runner.config.schema import Config
 from runner.config.sweeps import Job, build_jobs
+from runner.config.trust import code_references
 from runner.execute.messages import Surveyed, SurveyTask
 from runner.execute.provenance.record import Provenance
 from runner.execute.supervisor.fork_client import ForkClient
@@ -64,7 +65,7 @@ def survey(client: ForkClient, configs: Sequence[Config], observer: Observer) ->
         repr(
             (
                 config.workload["_target_"],
-                config.workload["impls"],
+                code_references(config),
                 config.variables,
                 config.checkout,
             )
@@ -92,7 +93,8 @@ def pinned_text(config: Config, found: Surveyed) -> str:
     sizes = config.sizes
     if found.environment["hardware"]["device"] == "cpu" and sizes.cpu_shapes is not None:
         sizes = replace(sizes, shapes=sizes.cpu_shapes)
-    return saved_text(replace(config, sizes=replace(sizes, cpu_shapes=None)))
+    workload = config.workload | found.pinned
+    return saved_text(replace(config, workload=workload, sizes=replace(sizes, cpu_shapes=None)))
 
 
 def create_run(

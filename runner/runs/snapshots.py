@@ -6,7 +6,8 @@ from collections.abc import Callable
 
 from runner.config.schema import Config
 from runner.config.sweeps import Job
-from runner.config.trust import guarded_options, is_own
+from runner.config.trust import code_keys, is_own
+from runner.secrets import map_texts
 from runner.store import records, snapshot
 from runner.store.snapshot import SNAPSHOT_VARIABLE
 from runner.workload import BadInput
@@ -36,7 +37,5 @@ def leave_snapshot(job: Job, trusted: bool) -> None:
 
 
 def _move_code(config: Config, move: Callable[[str], str]) -> None:
-    workload = config.workload
-    for key in ("_target_", *guarded_options(config)):
-        workload[key] = move(str(workload[key]))
-    workload["impls"] = {name: move(reference) for name, reference in workload["impls"].items()}
+    for key in ("_target_", *code_keys(config)):
+        config.workload[key] = map_texts(move, config.workload[key])

@@ -88,13 +88,25 @@ OPTIONAL = (
         are_claims=True,
     ),
     Columns("count total_s", "With counts: the shape's, and the total of count × time"),
-    Columns("tokens", "With counts by tokens: which total `count` and `total_s` belong to"),
+    Columns("tokens", "With several totals: which total `count` and `total_s` belong to"),
     Columns("ok_cases cases", "How many of a total's cases are `ok`, and how many it has"),
     Columns(
         "fast_0_pct fast_1_pct fast_2_pct",
         "For problem sets: the share of cases that are right; and faster than the problem's "
         "reference; and twice as fast",
     ),
+    Columns("autotuned", "The config that each kernel under `triton.autotune` chose"),
+    Columns(
+        "tokens_per_s samples_per_s token_energy_j",
+        "For a model, at the row's time. Any metric `NAME_per_call` gives a column `NAME_per_s`.",
+    ),
+    Columns(
+        "bandwidth_pct",
+        "The rate at which a call reads its `read_bytes`, as a share of a measured copy's",
+        are_claims=True,
+    ),
+    Columns("runtime_speedup", "A changed model's gain over the row `unchanged_row`"),
+    Columns("predicted_speedup", "That gain, if a swap saved what it does alone: `saved_alone_s`"),
     Columns("counted_kernel", "With `counters=true`: the longest kernel, which the next describe"),
     Columns("tensor_pct", "The share of the time in which the tensor cores were at work"),
     Columns("dram_pct", "Memory throughput, as a share of the card's peak"),

@@ -128,6 +128,8 @@ class Row:
     kernels: dict[str, int] = field(default_factory=dict)
     #: By kernel name, the time of its launches in one call.
     kernel_times_s: dict[str, float] = field(default_factory=dict)
+    #: By module class: its calls in one call of the model, and its own time in them.
+    parts: dict[str, tuple[int, float]] = field(default_factory=dict)
     #: Series of equal length: time_s, clock_mhz, power_w and temperature_c.
     telemetry: dict[str, list[float | None]] = field(default_factory=dict)
     stages_s: dict[str, list[float]] = field(default_factory=dict)
@@ -153,6 +155,8 @@ class PlannedCase:
     impls: list[str]
     #: By implementation, the JSON of each combination of its params.
     params: dict[str, list[str]] = field(default_factory=dict)
+    #: How often it occurs in each whole that has a total, where the workload says.
+    occurs: dict[str, int] = field(default_factory=dict)
 
     def row_keys(self, repeat: int = 0) -> list[RowKey]:
         return [
@@ -160,6 +164,10 @@ class PlannedCase:
             for impl in self.impls
             for params in self.params.get(impl, [""])
         ]
+
+    @property
+    def key(self) -> tuple[str, str, str]:
+        return self.precision, self.size, self.case
 
     @property
     def is_tuned(self) -> bool:

@@ -7,12 +7,12 @@ import torch
 from torch import nn
 
 from runner import Sizes
+from runner.kernels.linears import Fp8Linear, Fp8RowLinear, has_fp8
 from runner.measurement.checking.kernels import unmet
 from runner.measurement.device.evidence import gather
 from tests.workloads import diffusion_kernels
 from workloads.common.cards import is_hopper
 from workloads.diffusion import Diffusion, evidence, fp4
-from workloads.diffusion.layers import Fp8Linear, Fp8RowLinear, has_fp8
 
 pytest.importorskip("diffusers")
 

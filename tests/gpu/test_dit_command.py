@@ -5,7 +5,7 @@ import re
 import pytest
 
 from runner import Skip
-from workloads.dit_engine.library import find_library
+from workloads.common.tensorrt.library import find_library
 
 pytest.importorskip("onnxscript")
 

@@ -6,12 +6,12 @@ import pytest
 import torch
 
 from runner import Skip
-from workloads.dit_engine import engine as engine_module
-from workloads.dit_engine.build import BuildSettings, cached_engine
+from workloads.common.tensorrt import engine as engine_module
+from workloads.common.tensorrt.build import BuildSettings, cached_engine
+from workloads.common.tensorrt.library import find_library
+from workloads.common.tensorrt.rules import EngineError, Profile
 from workloads.dit_engine.engine_rows import describe_gpu
 from workloads.dit_engine.fills import seeded
-from workloads.dit_engine.library import find_library
-from workloads.dit_engine.settings import EngineError, Profile
 
 pytest.importorskip("onnxscript")
 

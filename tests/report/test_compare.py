@@ -179,7 +179,7 @@ def test_a_busier_host_is_not_a_slower_kernel(saved_job, own, verdict):
     old = repeated(saved_job, "a", 1, 1.01, 0.99, device="cpu", metrics={"own_s": 1e-5})
     new = repeated(saved_job, "b", 1.2, 1.21, 1.19, device="cpu", metrics={"own_s": 1e-5 * own})
     (pair,) = runner.compare(old, new).to_dict("records")
-    assert (pair["verdict"], "busier" in pair["why"]) == (verdict, verdict == "unclear")
+    assert (pair["verdict"], "quieter" in pair["why"]) == (verdict, verdict == "unclear")
 
 
 @pytest.mark.parametrize("repeats", [1, 3])

@@ -2,9 +2,10 @@
 
 import torch
 
+from runner.kernels.linears import Fp8Linear
 from runner.kernels.nvfp4 import reference as nvfp4
 from workloads.diffusion import fp4, quantize, qwen, structure
-from workloads.diffusion.layers import Fp8Linear, Nvfp4Linear
+from workloads.diffusion.layers import Nvfp4Linear
 
 FUSED_KINDS = [("fp8", "tensor"), ("fp8", "row"), ("nvfp4", "tensor"), ("nvfp4", "row")]
 

@@ -9,11 +9,12 @@ from pathlib import Path
 import pytest
 
 from runner import Skip
-from workloads.dit_engine import build
-from workloads.dit_engine.build import BuildSettings, cache_key, cached_engine
+from workloads.common.tensorrt import build
+from workloads.common.tensorrt.build import BuildSettings, cache_key, cached_engine
+from workloads.common.tensorrt.library import PACKAGES, find_library
+from workloads.common.tensorrt.rules import EngineError, InputRule, Profile
 from workloads.dit_engine.builtin import BuiltinDit
-from workloads.dit_engine.library import PACKAGES, find_library
-from workloads.dit_engine.settings import EngineError, InputRule, Profile, parse_inputs
+from workloads.dit_engine.settings import parse_inputs
 
 pytest.importorskip("tensorrt_rtx")
 

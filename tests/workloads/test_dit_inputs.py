@@ -8,16 +8,17 @@ from hypothesis import strategies as st
 from safetensors.torch import save_file
 
 from runner import BadInput, Skip
-from workloads.dit_engine import DitEngine
-from workloads.dit_engine.engine_rows import difference
-from workloads.dit_engine.fills import fill_input
-from workloads.dit_engine.settings import EngineError, InputRule, Profile, parse_inputs
-from workloads.dit_engine.shapes import (
+from workloads.common.tensorrt.rules import EngineError, InputRule, Profile
+from workloads.common.tensorrt.shapes import (
     choose_profile,
     declared_axes,
     find_templates,
     length_profiles,
 )
+from workloads.dit_engine import DitEngine
+from workloads.dit_engine.engine_rows import difference
+from workloads.dit_engine.fills import fill_input
+from workloads.dit_engine.settings import parse_inputs
 
 LONG, BATCH = (32, 512, 4096), (1, 1, 8)
 

@@ -12,10 +12,11 @@ import pytest
 import torch
 
 from runner import Case, Problem, Skip
-from workloads.dit_engine import engine, engine_rows
+from workloads.common.tensorrt import engine
+from workloads.common.tensorrt.library import Library
+from workloads.common.tensorrt.rules import EngineError
+from workloads.dit_engine import engine_rows
 from workloads.dit_engine.fills import seeded
-from workloads.dit_engine.library import Library
-from workloads.dit_engine.settings import EngineError
 
 pytest.importorskip("tensorrt_lean")
 

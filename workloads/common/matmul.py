@@ -8,7 +8,7 @@ import torch
 
 from runner import Call, Case, Implementation, Problem, Skip
 
-from .cards import is_nvidia, refuse_rocm
+from .cards import cpu_has, is_nvidia, refuse_rocm
 from .fp8 import accumulation_probes, widened_product
 from .operands import normal, spread
 
@@ -100,7 +100,7 @@ class _Matmul(Implementation):
             return Call(
                 lambda: torch._scaled_mm(a, b, one, one, out_dtype=case.dtype, use_fast_accum=fast)
             )
-        return Call(partial(torch.mm, a, b), emulated=not a.is_cuda and not _cpu_has(a.dtype))
+        return Call(partial(torch.mm, a, b), emulated=not a.is_cuda and not cpu_has(a.dtype))
 
 
 def _reference(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
@@ -128,10 +128,3 @@ def _require_support(precision: str, device: torch.device) -> None:
     needed, actual = _PRECISIONS[precision][3], torch.cuda.get_device_capability(device)
     if actual < needed:
         raise Skip("{} needs sm_{}{}; this GPU is sm_{}{}".format(precision, *needed, *actual))
-
-
-def _cpu_has(dtype: torch.dtype) -> bool:
-    """Whether this CPU multiplies the type itself, rather than after widening it."""
-    if dtype == torch.bfloat16:
-        return torch.cpu._is_avx512_bf16_supported()
-    return dtype != torch.float16 or torch.cpu._is_amx_fp16_supported()

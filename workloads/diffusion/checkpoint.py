@@ -12,9 +12,10 @@ from torch import nn
 
 from runner import BadInput
 from runner.files import replacing
+from runner.kernels.linears import QuantizedLinear
 
 from . import structure
-from .layers import KINDS, QuantizedLinear
+from .layers import KINDS
 
 FORMAT = "runner-diffusion-1"
 REMAKE = "make one for this model with workload.save=FILE.safetensors"

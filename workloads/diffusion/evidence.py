@@ -5,18 +5,13 @@ from __future__ import annotations
 import torch
 
 from ..common.cards import is_nvidia
+from ..common.kernel_names import FP4_GEMM, FP8_GEMM, NOT_INDUCTOR
 from . import fp4
 from .structure import Audit
 
-# Inductor names its kernels after the operators near them, matmul and attention included.
-_NOT_INDUCTOR = r"^(?!triton_).*"
-#: Ours or cuBLAS's. Its nvjet kernels spell each operand's type: q is E4M3 and t is bf16.
-FP8_GEMM = _NOT_INDUCTOR + r"(fp8_gemm_hopper|nvjet_(sm\d+_)?qq|gemm_\w*(?<!u)e4m3|gemm_f8_f8)"
-#: Untested: these names need a Blackwell card.
-FP4_GEMM = _NOT_INDUCTOR + r"(nvjet_(sm\d+_)?oo|gemm\w*(ue4m3x|e2m1))"
 #: cuDNN's, FlashAttention's and the memory-efficient one. cuDNN says f16 for bf16 too.
 FUSED_ATTENTION = (
-    _NOT_INDUCTOR + r"(sdpa\w*_fprop\w*f16|flash_fwd\w*kernel<.*bfloat16|fmha_cutlassF_bf16)"
+    NOT_INDUCTOR + r"(sdpa\w*_fprop\w*f16|flash_fwd\w*kernel<.*bfloat16|fmha_cutlassF_bf16)"
 )
 ATTENTION8 = r"^attention8_attend"
 FP4_EXPAND = r"^nvfp4_expand_weight"

@@ -1,120 +1,17 @@
-"""The quantized linears. A scale per tensor is fixed by calibration, so no call has to find it."""
+"""SVDQuant's NVFP4 linear, and the kinds of linear that a checkpoint may hold."""
 
 from __future__ import annotations
 
 from typing import ClassVar
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.functional import linear, pad
 
-from runner.kernels import fp8_gemm
+from runner.kernels.linears import FP8, HEADROOM, Fp8Linear, Fp8RowLinear, QuantizedLinear, scale_of
 from runner.kernels.nvfp4 import reference as nvfp4
 
-from ..common.cards import is_hopper, is_nvidia
 from . import fp4
-
-FP8 = torch.float8_e4m3fn
-FP8_MAX = 448.0
-#: Room for activations larger than calibration saw. In a float format it costs almost nothing.
-HEADROOM = 2.0
-
-
-def has_fp8(device: torch.device) -> bool:
-    return is_nvidia(device) and torch.cuda.get_device_capability(device) >= (8, 9)
-
-
-class QuantizedLinear(nn.Module):
-    #: Its name in a checkpoint, which begins with its precision.
-    kind: ClassVar[str]
-    #: The stored type of each buffer. A layer may also have a bf16 `bias`.
-    types: ClassVar[dict[str, torch.dtype]]
-    #: Whether the matmul runs on tensor cores of the layer's own precision.
-    native: bool
-
-    codes: Tensor
-    weight_scale: Tensor
-    input_scale: Tensor
-    bias: Tensor | None
-
-    def __init__(self, bias: Tensor | None = None, **buffers: Tensor) -> None:
-        super().__init__()
-        self.register_buffer("bias", None if bias is None else bias.detach())
-        for name in self.types:
-            self.register_buffer(name, buffers[name].contiguous())
-
-    @classmethod
-    def shapes(cls, outputs: int, inputs: int, rank: int) -> dict[str, tuple[int, ...]]:
-        raise NotImplementedError
-
-
-class Fp8Linear(QuantizedLinear):
-    """E4M3 weights and activations with one scale each, and precise accumulation."""
-
-    kind = "fp8"
-    types: ClassVar = {"codes": FP8, "weight_scale": torch.float32, "input_scale": torch.float32}
-    per_row = False
-
-    def __init__(self, bias: Tensor | None = None, **buffers: Tensor) -> None:
-        super().__init__(bias, **buffers)
-        self.native = has_fp8(self.codes.device)
-        #: Our GEMM is the faster one on Hopper. On other cards nobody has timed it.
-        self.uses_ours = is_hopper(self.codes.device)
-
-    @classmethod
-    def shapes(cls, outputs: int, inputs: int, rank: int) -> dict[str, tuple[int, ...]]:
-        return {"codes": (outputs, inputs), "weight_scale": (), "input_scale": ()}
-
-    @classmethod
-    def fit(cls, weight: Tensor, bias: Tensor | None, input_amax: Tensor) -> Fp8Linear:
-        scale = _scale(weight, FP8_MAX)
-        return cls(
-            bias,
-            codes=_to_fp8(weight, scale),
-            weight_scale=scale,
-            input_scale=_scale(input_amax, FP8_MAX / HEADROOM),
-        )
-
-    def forward(self, x: Tensor) -> Tensor:
-        rows = x.reshape(-1, x.shape[-1])
-        scales = _row_scales(rows) if self.per_row else self.input_scale
-        y = self.multiply(_to_fp8(rows, scales).contiguous(), scales)
-        return y.to(x.dtype).unflatten(0, x.shape[:-1])
-
-    def multiply(self, codes: Tensor, scales: Tensor) -> Tensor:
-        """The layer's output for an input that is rounded already."""
-        if self.native and self.uses_ours:
-            return fp8_gemm(codes, self.codes, scales, self.weight_scale, bias=self.bias)
-        by_column = self.weight_scale.t()
-        if self.native:
-            return torch._scaled_mm(
-                codes, self.codes.T, scales, by_column, bias=self.bias, out_dtype=torch.bfloat16
-            )
-        y = linear(codes.float(), self.codes.float()) * scales * by_column
-        return (y if self.bias is None else y + self.bias).bfloat16()
-
-    def rounds_like(self, other: nn.Module) -> bool:
-        """Whether both would round one input to the same codes."""
-        if not isinstance(other, Fp8Linear) or other.per_row != self.per_row:
-            return False
-        return self.per_row or torch.equal(self.input_scale, other.input_scale)
-
-
-class Fp8RowLinear(Fp8Linear):
-    """A scale for each output channel, and one for each token, which is found in each call."""
-
-    kind = "fp8_row"
-    types: ClassVar = {"codes": FP8, "weight_scale": torch.float32}
-    per_row = True
-
-    @classmethod
-    def shapes(cls, outputs: int, inputs: int, rank: int) -> dict[str, tuple[int, ...]]:
-        return {"codes": (outputs, inputs), "weight_scale": (outputs, 1)}
-
-    @classmethod
-    def fit(cls, weight: Tensor, bias: Tensor | None, input_amax: Tensor) -> Fp8Linear:
-        scales = _row_scales(weight)
-        return cls(bias, codes=_to_fp8(weight, scales), weight_scale=scales)
 
 
 class Nvfp4Linear(QuantizedLinear):
@@ -163,14 +60,14 @@ class Nvfp4Linear(QuantizedLinear):
         # Taken from the rounded factors, so that their rounding is corrected too.
         residual = (smoothed - up.float() @ down.float()).bfloat16()
         largest = nvfp4.SCALE_MAX * nvfp4.CODE_MAX
-        scale = _scale(residual, largest)
+        scale = scale_of(residual, largest)
         codes, block_scales = fp4.pack(residual, scale)
         return cls(
             bias,
             codes=codes,
             block_scales=block_scales,
             weight_scale=scale,
-            input_scale=_scale(input_amax / smoothing, largest / HEADROOM),
+            input_scale=scale_of(input_amax / smoothing, largest / HEADROOM),
             smoothing=smoothing,
             down=down,
             up=up,
@@ -231,17 +128,3 @@ def _orthonormal(columns: Tensor) -> Tensor:
     gram.diagonal().add_(gram.trace() * 1e-12 + 1e-100)
     factor = torch.linalg.cholesky_ex(gram, upper=True).L
     return torch.linalg.solve_triangular(factor, columns, upper=True, left=False).float()
-
-
-def _scale(values: Tensor, largest: float) -> Tensor:
-    amax = values.detach().abs().amax().float()
-    return torch.where(amax > 0, amax / largest, 1.0)
-
-
-def _row_scales(matrix: Tensor) -> Tensor:
-    return (matrix.detach().abs().amax(1, keepdim=True).float() / FP8_MAX).clamp(min=2.0**-100)
-
-
-def _to_fp8(x: Tensor, scale: Tensor) -> Tensor:
-    # The cast alone turns what is out of range into NaN.
-    return (x.float() * scale.reciprocal()).clamp(-FP8_MAX, FP8_MAX).to(FP8)

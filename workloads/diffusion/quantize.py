@@ -10,9 +10,10 @@ from torch import Tensor, nn
 from torch.nn.functional import linear
 
 from runner import BadInput
+from runner.kernels.linears import Fp8Linear, Fp8RowLinear
 
 from . import structure
-from .layers import Fp8Linear, Fp8RowLinear, Nvfp4Linear
+from .layers import Nvfp4Linear
 
 ROWS_PER_CALL = 64
 #: The exponents s tried in λ = max|x|^s / max|W|^(1−s). None is no smoothing.

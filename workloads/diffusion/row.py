@@ -7,11 +7,11 @@ from dataclasses import replace
 from typing import Any
 
 from runner import Call, Case, Findings, Implementation, Problem, stage
+from runner.kernels.linears import Fp8Linear
 
 from . import attention8, checkpoint, compiled, evidence, quality, quantize, structure
 from .generate import Painter, Picture, Probe, Request
 from .job import Job
-from .layers import Fp8Linear
 
 BASELINE = "bf16_eager"
 

@@ -8,8 +8,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from runner.kernels.linears import FP8, Fp8Linear
+
 from . import expand_kernel
-from .layers import FP8, Fp8Linear, Nvfp4Linear
+from .layers import Nvfp4Linear
 
 
 class Forms(NamedTuple):

@@ -11,8 +11,9 @@ import torch
 from torch import nn
 
 from runner import BadInput
+from runner.kernels.linears import Fp8Linear, Fp8RowLinear, QuantizedLinear
 
-from .layers import Fp8Linear, Fp8RowLinear, Nvfp4Linear, QuantizedLinear
+from .layers import Nvfp4Linear
 
 #: cuBLAS needs rows of 16 bytes, which is 32 FP4 codes.
 WIDTH_MULTIPLE = 32

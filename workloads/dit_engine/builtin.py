@@ -19,9 +19,10 @@ from torch import Tensor, nn
 
 from runner import Call, Case, Findings, Implementation, Problem, Skip, cache_dir, stage
 
+from ..common.graphs import Replay
+from ..common.tensorrt.shapes import sized
 from . import model
 from .fills import seeded
-from .shapes import sized
 
 DTYPES = {
     "bf16": torch.bfloat16,
@@ -184,32 +185,20 @@ class Compiled(Eager):
 class Graphed(Compiled):
     """The compiled model, replayed from a CUDA graph, so that the host's launches don't count."""
 
-    #: Of the latest length: the graph, its inputs and its output.
-    _captured: tuple[torch.cuda.CUDAGraph, list[Tensor], Tensor] | None = None
+    #: The latest shape, and its graph.
+    _captured: tuple[tuple[int, ...], Replay] | None = None
 
     def bind(self, problem: Problem, case: Case) -> Call:
         call = super().bind(problem, case)
-        if not self._captured or self._captured[1][0].shape != case.inputs[0].shape:
+        if not self._captured or self._captured[0] != problem.shape:
             self._captured = None  # Frees the last length's memory first.
-            self._captured = self._capture([tensor.clone() for tensor in case.inputs])
-        graph, inputs, output = self._captured
-
-        def replay() -> dict[str, Tensor]:
-            torch._foreach_copy_(inputs, list(case.inputs))
-            graph.replay()
-            return {model.OUTPUT: output.clone()}
-
-        return replace(call, run=replay)
+            self._captured = problem.shape, Replay(self._run, case.inputs, {})
+        replay = self._captured[1]
+        return replace(call, run=lambda: {model.OUTPUT: replay(*case.inputs)[model.OUTPUT].clone()})
 
     def close(self) -> None:
         self._captured = None
         super().close()
-
-    def _capture(self, inputs: list[Tensor]) -> tuple[torch.cuda.CUDAGraph, list[Tensor], Tensor]:
-        self._run(*inputs)  # Libraries plan at a new length, which can't be captured.
-        with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
-            output = self._run(*inputs)[model.OUTPUT]
-        return graph, inputs, output
 
 
 class _CompiledBlock(nn.Module):

@@ -11,20 +11,21 @@ import torch
 
 from runner import Call, Case, Findings, Implementation, Problem, Skip, stage
 
-from ..common.cards import is_nvidia
-from .build import BuildSettings, cached_engine, require_builder
-from .engine import Engine, Gpu, Tensors
-from .fills import fill_input
-from .library import Library, find_library
-from .model import INPUTS
-from .settings import EngineError, EngineSource, InputRule, Profile
-from .shapes import (
+from ..common.cards import describe_gpu, is_nvidia
+from ..common.tensorrt.build import BuildSettings, cached_engine, require_builder
+from ..common.tensorrt.engine import Engine, Gpu, Tensors
+from ..common.tensorrt.library import Library, find_library
+from ..common.tensorrt.rules import EngineError, InputRule, Profile
+from ..common.tensorrt.shapes import (
     choose_profile,
     declared_axes,
     find_templates,
     length_profiles,
     sized,
 )
+from .fills import fill_input
+from .model import INPUTS
+from .settings import EngineSource
 
 log = logging.getLogger(__name__)
 
@@ -218,11 +219,6 @@ class UserEngine(EngineRows):
 
 def has_gpu(device: torch.device) -> bool:
     return is_nvidia(device)
-
-
-def describe_gpu(device: torch.device) -> str:
-    card = torch.cuda.get_device_properties(device)
-    return f"{card.name} sm_{card.major}{card.minor} {card.multi_processor_count}"
 
 
 def check_finite(outputs: Tensors) -> Findings:

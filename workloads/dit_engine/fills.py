@@ -11,8 +11,8 @@ from safetensors import SafetensorError, safe_open
 
 from runner import Skip
 
-from .settings import EngineError, InputRule, Scaled
-from .shapes import Template, sized
+from ..common.tensorrt.rules import EngineError, InputRule, Scaled
+from ..common.tensorrt.shapes import Template, sized
 
 
 def seeded(seed: int, name: str) -> torch.Generator:

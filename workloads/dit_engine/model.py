@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from .shapes import Template
+from ..common.tensorrt.shapes import Template
 
 CHANNELS = 256
 TEXT_TOKENS = 256

@@ -7,43 +7,15 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 from runner import BadInput
 
-#: One axis of an input: a size, the length, or None to leave it to the engine.
-Axis = int | Literal["L"] | None
+from ..common.tensorrt.rules import Axis, InputRule, Profile, Scaled
 
 _NUMBER = r"\d+(?:\.\d+)?(?:e[-+]?\d{1,2})?"
 _FACTOR = re.compile(rf"\s*([*/])\s*({_NUMBER})")
 _SCALED = re.compile(rf"L(?:\s*[*/]\s*{_NUMBER})*")
-
-
-class EngineError(RuntimeError):
-    """One engine can't be built, loaded or run. The message is its rows' reason."""
-
-
-class Profile(NamedTuple):
-    """The lengths that an optimization profile takes, and the one that it is tuned for."""
-
-    min: int
-    opt: int
-    max: int
-
-
-@dataclass(frozen=True)
-class Scaled:
-    """A value in proportion to the length."""
-
-    per_length: float
-
-
-@dataclass(frozen=True)
-class InputRule:
-    """What the config says about one input. None leaves the choice to the engine's own facts."""
-
-    shape: tuple[Axis, ...] | None = None
-    fill: Literal["normal"] | float | Scaled | Path | None = None
 
 
 @dataclass(frozen=True)

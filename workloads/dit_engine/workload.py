@@ -11,12 +11,13 @@ import torch
 from runner import BadInput, Case, Implementation, Problem, Sizes, Workload
 
 from ..common.options import Limit, Text, checks_options
+from ..common.tensorrt.rules import InputRule
+from ..common.tensorrt.shapes import sized
 from .builtin import TOLERANCES, BuiltinDit, Compiled, Eager, Graphed
 from .engine_rows import BuiltinEngine, Job, UserEngine, check_finite
 from .fills import fill_input
 from .model import INPUTS, OUTPUT
-from .settings import InputRule, parse_engines, parse_inputs, parse_profiles
-from .shapes import sized
+from .settings import parse_engines, parse_inputs, parse_profiles
 
 
 class DitEngine(Workload):

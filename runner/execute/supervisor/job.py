@@ -88,7 +88,7 @@ class Supervisor:
                 title = self.cases[reply.index].title
                 self.observer.started(f"{self.config.workload['name']} {title}")
             elif isinstance(reply, Advanced):
-                self.observer.advanced(reply.rows)
+                self.observer.advanced(reply.rows, reply.doing)
             elif isinstance(reply, CaseFinished):
                 self.provenance.record(self.job, reply.imports, self.config)
                 self.store(reply.rows)

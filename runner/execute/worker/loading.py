@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import json
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from copy import copy
 from functools import partial
 from pathlib import Path
@@ -16,7 +16,7 @@ import torch
 from runner.config.errors import unknown
 from runner.config.schema import SELECTION_KEYS, Config
 from runner.config.sizes import format_shape
-from runner.config.trust import guarded_options
+from runner.config.trust import code_references
 from runner.execute.messages import Surveyed
 from runner.execute.provenance.environment import describe_machine
 from runner.execute.provenance.imported import WATCH, prefer_snapshot
@@ -42,7 +42,7 @@ def load_workload(config: Config) -> LoadedWorkload:
     device, target = resolve_device(config.device), config.workload["_target_"]
     if target == BENCH:
         raise BadInput("This run's functions lived in a notebook. Call runner.bench there again.")
-    refuse_shared_names([target, *config.workload["impls"].values()])
+    refuse_shared_names([target, *code_references(config)])
     workload_class, file = load_object(target)
     WATCH.named(_named_code(config))
     return LoadedWorkload(config, _construct(workload_class, config), device, file)
@@ -106,18 +106,13 @@ class LoadedWorkload:
     def find(self, reference: str) -> tuple[Any, Path | None]:
         if adopted := self.workload.adopt_solution(reference):
             return adopted, None
-        location, colon, name = reference.rpartition(":")
-        if not colon:
-            raise BadInput(f"Can't load {reference}. Write module:function or file.py:function.")
-        if not location.endswith(native.SUFFIXES):
-            return load_object(reference)
-        if not Path(location).is_file():
-            raise BadInput(no_file(reference, location))
-        return Maker(partial(native.Native, Path(location), name)), None
+        return _find_code(reference)
 
     def plan_cases(self) -> None:
         config, workload = self.config, self.workload
-        sizes = Sizes(config.shapes_on(workload.device.type), revealed(config.sizes.params))
+        sizes = Sizes(
+            config.shapes_on(workload.device.type), revealed(config.sizes.params), config.mode
+        )
         users = [name for name in self.makers if name not in self.own_names]
         self.problems: list[Problem] = []
         self.cases: list[PlannedCase] = []
@@ -126,8 +121,9 @@ class LoadedWorkload:
             if impls := self.selection.among([*own, *users], workload.on_request):
                 tuned = self.selection.combinations
                 params = {name: tuned[name] for name in impls if name in tuned}
+                occurs = dict(getattr(problem, "occurs", {}))  # A subclass may not set it.
                 names = problem.precision, format_shape(problem.shape), str(problem.name)
-                self.cases.append(PlannedCase(*names, impls, params))
+                self.cases.append(PlannedCase(*names, impls, params, occurs))
                 self.problems.append(_as_run(problem, config, impls))
         if not self.cases:
             raise BadInput(f"These sizes give {config.workload['name']} no cases. Try sizes=512.")
@@ -146,17 +142,38 @@ class LoadedWorkload:
         return self.scopes[name]
 
     def survey(self) -> Surveyed:
-        machine, scored_against = (
-            describe_machine(self.workload.device),
-            self.workload.scored_against,
-        )
-        return Surveyed(self.cases, machine, WATCH.look(), str(self.file or ""), scored_against)
+        workload, file = self.workload, str(self.file or "")
+        machine, pinned = describe_machine(workload.device), dict(workload.pinned)
+        return Surveyed(self.cases, machine, WATCH.look(), file, workload.scored_against, pinned)
+
+
+def _find_code(reference: str) -> tuple[Any, Path | None]:
+    location, colon, name = reference.rpartition(":")
+    if not colon:
+        raise BadInput(f"Can't load {reference}. Write module:function or file.py:function.")
+    if not location.endswith(native.SUFFIXES):
+        return load_object(reference)
+    if not Path(location).is_file():
+        raise BadInput(no_file(reference, location))
+    return Maker(partial(native.Native, Path(location), name)), None
+
+
+def load_code(reference: str) -> Callable[..., Callable[..., Any]]:
+    found, _ = _find_code(reference)
+
+    def make(**params: Any) -> Callable[..., Any]:
+        if not isinstance(found, Maker):
+            return partial(found, **params) if params else found
+        built: Any = found.make(**params)
+        built.load()
+        return built.function
+
+    return make
 
 
 def _named_code(config: Config) -> Iterator[Path]:
     """Files of code that the config names, and that may never be imported."""
-    code = [key for key, power in guarded_options(config).items() if power == "run code"]
-    for reference in (*config.workload["impls"].values(), *(config.workload[key] for key in code)):
+    for reference in code_references(config):
         path = Path(reference.rpartition(":")[0] or reference)
         if path.is_absolute():
             # A definition's shapes lie beside it.

@@ -23,6 +23,7 @@ def enter_result(job: Path, row: Row, result: Result) -> None:
         row.samples_s, row.timer, row.cache = measured.samples, measured.timer, measured.cache
         row.regime, row.stop, row.telemetry = measured.regime, measured.stop, measured.telemetry
         row.kernels, row.kernel_times_s = measured.kernels, measured.kernel_times_s
+        row.parts = measured.parts
         row.cold_method = COLD_METHOD if row.cache == "cold" else ""
         row.flags += measured.flags
         row.metrics |= measured.metrics

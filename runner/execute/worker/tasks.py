@@ -30,7 +30,7 @@ from runner.measurement.device.identity import device_name, gpu_uuid, resolve_de
 from runner.measurement.timing.selfcheck import check_timers
 from runner.store.records import Row, Status
 from runner.store.snapshot import Imports, read_imports
-from runner.workload import BadInput, Skip
+from runner.workload import BadInput, Skip, progress_listener
 
 Send = Callable[[messages.Reply], None]
 
@@ -78,20 +78,22 @@ def _measure(task: messages.MeasureTask, send: Send) -> None:
     recorded, position = read_imports(job) or Imports(), Position(task.position_file)
     WATCH.look()  # Now, as an edit during the case is not in the code that was loaded.
     memory.limit(loaded.workload.device)
-    last_word_s = 0.0
+    last_word_s = rows_done = 0.0
 
     def started(index: int) -> None:
-        nonlocal last_word_s
-        last_word_s = time.monotonic()
+        nonlocal last_word_s, rows_done
+        last_word_s, rows_done = time.monotonic(), 0.0
         send(messages.CaseStarted(index))
         print(f"--- {loaded.cases[index].title}")
 
     def advanced(rows: float) -> None:
-        nonlocal last_word_s
+        nonlocal last_word_s, rows_done
+        rows_done = rows
         if time.monotonic() - last_word_s > _PROGRESS_S:
             last_word_s = time.monotonic()
             send(messages.Advanced(rows))
 
+    progress_listener.set(lambda doing: send(messages.Advanced(rows_done, doing)))
     run = JobRun(loaded, job, position, set(task.failed), dict(task.timers), task.fragile, advanced)
     try:
         for index, rows in run.rows(task.missing, started):

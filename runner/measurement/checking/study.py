@@ -103,8 +103,9 @@ def are_alike(
         pair = other._replace(got=_sample(one.expected), expected=_sample(other.expected))
         pair = unmasked(pair, masks[pair.name]) if pair.name in masks else pair
         stated = stated_tolerance(pair, inputs.case, has_floats=False)
-        tolerance = grade_of_types([pair.got.dtype], grade).tolerance if stated is None else stated
-        return not compare(pair.got, pair.expected, Limit(tolerance)).wrong
+        if stated is None or (stated and inputs.case.compare):
+            stated = grade_of_types([pair.got.dtype], grade).tolerance
+        return not compare(pair.got, pair.expected, Limit(stated)).wrong
 
     # The incoming gradient changes with the seed, whatever the inputs do.
     pairs = [(a, b) for a, b in zip(ours, theirs, strict=False) if a.kind != "gradient"]

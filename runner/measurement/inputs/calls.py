@@ -164,6 +164,8 @@ class BoundCall(BareCall):
             restore = partial(self.copy.restore, inputs.varying, self._updated)
             self.resets += [self._structure.restore, restore]
             self.resets += self._untie
+        if self.call.reset:
+            self.resets.append(self.call.reset)
         if self.state.buffers:
             self.resets.append(self.state.reset)
         if self.passes and self.effects.mode == "backward":

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from statistics import fmean, median
 
 from runner.flags import Flag
@@ -34,6 +34,8 @@ class Measurement:
     median_s: float
     ci_low_s: float
     ci_high_s: float
+    #: By module class: its calls, and its own time in them.
+    parts: dict[str, tuple[int, float]] = field(default_factory=dict)
 
     def __repr__(self) -> str:
         head = (

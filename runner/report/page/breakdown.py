@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
 from statistics import median
 from typing import NamedTuple
 
@@ -14,26 +12,9 @@ from runner.report.page import fields
 from runner.report.page.blocks import Block, Cell, Choice, Section, Text
 from runner.report.page.entries import Entry
 from runner.report.page.fields import Field
+from runner.report.parts import KINDS, kind_of
 from runner.report.selection import grouped
 
-#: The first match counts. torch.compile names a kernel after the operators near it, so its own
-#: prefix comes before those.
-_PATTERNS = (
-    ("elementwise", r"^triton_poi"),
-    ("reduction", r"^triton_(red|per)"),
-    ("attention", r"attention|attn|sdpa|fmha|flash|mha"),
-    ("convolution", r"conv(?!ert)|fprop|dgrad|wgrad"),
-    ("matmul", r"gemm|gemv|nvjet|matmul|linear\b|cutlass|(\b|_)(add|b|badd?b)?mm(\b|_|backward)"),
-    ("quantize", r"quant|fp4|(\b|_)pack"),
-    ("reduction", r"norm|softmax|reduce|::(sum|mean|a?max|a?min)\b"),
-    ("copy", r"memcpy|memset|copy|clone|transpose|nchw|::(to|cat|contiguous)\b"),
-    ("elementwise", r"elementwise|::(add|sub|mul|div|pow|exp|tanh|clamp|where|\w*[egi]lu)_?\b"),
-    ("elementwise", r"activat|rotate|rotary|(\b|_)rope"),
-)
-KINDS = (
-    *("matmul", "attention", "convolution", "reduction"),
-    *("elementwise", "quantize", "copy", "other"),
-)
 _COUNTERS = {"tensor_pct": "tensor cores", "dram_pct": "memory", "occupancy_pct": "occupancy"}
 
 
@@ -44,16 +25,6 @@ class _Part(NamedTuple):
     times: float | None
     seconds: float | None
     share: float | None
-
-
-@lru_cache(maxsize=4096)
-def kind_of(kernel: str) -> str:
-    """A guess. The template arguments are asked last, as they name all sorts of things."""
-    for text in (kernel.partition("<")[0], kernel):
-        for kind, pattern in _PATTERNS:
-            if re.search(pattern, text, re.IGNORECASE):
-                return kind
-    return "other"
 
 
 def breakdown_section(entries: Sequence[Entry]) -> Section | None:

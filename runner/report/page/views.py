@@ -40,7 +40,9 @@ class _Line(NamedTuple):
     @property
     def costs(self) -> dict[Result, float]:
         counts = self.total.counts
-        return {each: counts.get(each.row.size, 0) * each.median_s for each in self.total.ranked}
+        return {
+            each: counts.get(each.row.key.of_case, 0) * each.median_s for each in self.total.ranked
+        }
 
     @property
     def margin(self) -> float:
@@ -63,8 +65,8 @@ def totals_view(best: Sequence[Entry]) -> Iterator[Block]:
     def by_shape(line: _Line) -> Cell | str:
         if not line.total.total_s:
             return ""
-        by_size = {each.row.size: cost for each, cost in line.costs.items()}
-        shares = [by_size.get(size, 0) / line.total.total_s for size in named]
+        by_size = (sum(c for r, c in line.costs.items() if r.row.size == size) for size in named)
+        shares = [cost / line.total.total_s for cost in by_size]
         return fields.stack([*shares, 1 - sum(shares)], [*named, "others"])
 
     def right(line: _Line) -> Cell:

@@ -15,7 +15,7 @@ from runner import Skip, cache_dir, stage
 from runner.files import write_atomically
 
 from .library import Library
-from .settings import EngineError, InputRule, Profile
+from .rules import EngineError, InputRule, Profile
 from .shapes import Varying, find_templates, sized
 
 log = logging.getLogger(__name__)
@@ -25,6 +25,7 @@ log = logging.getLogger(__name__)
 class BuildSettings:
     """All that shapes an engine besides the model and the TensorRT package."""
 
+    #: Empty for a model whose shapes are all fixed.
     profiles: Sequence[Profile]
     #: The card's name and compute capability.
     gpu: str
@@ -74,7 +75,8 @@ def build_engine(library: Library, model: Path, settings: BuildSettings) -> Any:
     if not settings.tf32:
         config.clear_flag(trt.BuilderFlag.TF32)
     inputs = [network.get_input(index) for index in range(network.num_inputs)]
-    templates = find_templates({t.name: _declared_axes(t) for t in inputs}, settings.rules)
+    declared = {tensor.name: _declared_axes(tensor) for tensor in inputs}
+    templates = find_templates(declared, settings.rules) if settings.profiles else {}
     for lengths in settings.profiles:
         profile = builder.create_optimization_profile()
         for tensor in inputs:

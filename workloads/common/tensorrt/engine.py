@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from .library import Library
-from .settings import EngineError, Profile
+from .rules import EngineError, Profile
 from .shapes import Bounds
 
 Tensors = dict[str, torch.Tensor]

@@ -15,7 +15,7 @@ from typing import Any
 from runner import Skip
 from runner.importing import import_as
 
-from .settings import EngineError
+from .rules import EngineError
 
 #: In order of preference. The lean runtime has no builder and loads the fewest engines.
 PACKAGES = ("tensorrt", "tensorrt_rtx", "tensorrt_lean")

@@ -9,7 +9,7 @@ from typing import Literal
 
 from runner import Skip
 
-from .settings import Axis, EngineError, InputRule, Profile
+from .rules import Axis, EngineError, InputRule, Profile
 
 #: An input's axes, each a size or the length.
 Template = tuple[int | Literal["L"], ...]

@@ -1,0 +1,160 @@
+"""Linear layers with quantized weights. Without tensor cores for a format, torch emulates it."""
+
+from __future__ import annotations
+
+from typing import ClassVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import linear
+
+from runner.kernels.fp8.gemm import fp8_gemm
+from runner.kernels.fp8.quantize import quantize_fp8
+from runner.kernels.nvfp4.pack import nvfp4_pack, nvfp4_unpack
+
+FP8 = torch.float8_e4m3fn
+FP8_MAX = 448.0
+#: Room for activations larger than calibration saw. In a float format it costs almost nothing.
+HEADROOM = 2.0
+
+
+def has_fp8(device: torch.device) -> bool:
+    return _capability(device) >= (8, 9)
+
+
+def _capability(device: torch.device) -> tuple[int, int]:
+    is_nvidia = device.type == "cuda" and not torch.version.hip
+    return torch.cuda.get_device_capability(device) if is_nvidia else (0, 0)
+
+
+class QuantizedLinear(nn.Module):
+    #: Its name in a checkpoint, which begins with its precision.
+    kind: ClassVar[str]
+    #: The stored type of each buffer. A layer may also have a bf16 `bias`.
+    types: ClassVar[dict[str, torch.dtype]]
+    #: Whether the matmul runs on tensor cores of the layer's own precision.
+    native: bool
+
+    codes: Tensor
+    weight_scale: Tensor
+    input_scale: Tensor
+    bias: Tensor | None
+
+    def __init__(self, bias: Tensor | None = None, **buffers: Tensor) -> None:
+        super().__init__()
+        self.register_buffer("bias", None if bias is None else bias.detach())
+        for name in self.types:
+            self.register_buffer(name, buffers[name].contiguous())
+
+    @classmethod
+    def shapes(cls, outputs: int, inputs: int, rank: int) -> dict[str, tuple[int, ...]]:
+        raise NotImplementedError
+
+    @property
+    def weight(self) -> None:
+        """Models ask whether it is a tensor, before they convert an input to its type."""
+
+
+class Fp8Linear(QuantizedLinear):
+    """E4M3, with precise accumulation. Calibration fixes the input's one scale."""
+
+    kind = "fp8"
+    types: ClassVar = {"codes": FP8, "weight_scale": torch.float32, "input_scale": torch.float32}
+    per_row = False
+
+    def __init__(self, bias: Tensor | None = None, **buffers: Tensor) -> None:
+        super().__init__(bias, **buffers)
+        self.native = has_fp8(self.codes.device)
+        #: Our GEMM is the faster one on Hopper. On other cards nobody has timed it.
+        self.uses_ours = _capability(self.codes.device)[0] == 9
+
+    @classmethod
+    def shapes(cls, outputs: int, inputs: int, rank: int) -> dict[str, tuple[int, ...]]:
+        return {"codes": (outputs, inputs), "weight_scale": (), "input_scale": ()}
+
+    @classmethod
+    def fit(cls, weight: Tensor, bias: Tensor | None, input_amax: Tensor) -> Fp8Linear:
+        scale = scale_of(weight, FP8_MAX)
+        return cls(
+            bias,
+            codes=to_fp8(weight, scale),
+            weight_scale=scale,
+            input_scale=scale_of(input_amax, FP8_MAX / HEADROOM),
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        rows = x.reshape(-1, x.shape[-1])
+        if self.per_row and self.native and not torch.compiler.is_compiling():
+            y = self.multiply(*quantize_fp8(rows.contiguous(), "row"))
+        else:  # A compiler fuses these steps into what comes before.
+            scales = row_scales(rows) if self.per_row else self.input_scale
+            y = self.multiply(to_fp8(rows, scales).contiguous(), scales)
+        return y.to(x.dtype).view(*x.shape[:-1], len(self.codes))
+
+    def multiply(self, codes: Tensor, scales: Tensor) -> Tensor:
+        """The layer's output for an input that is rounded already."""
+        if self.native and self.uses_ours:
+            return fp8_gemm(codes, self.codes, scales, self.weight_scale, bias=self.bias)
+        by_column = self.weight_scale.t()
+        if self.native:
+            return torch._scaled_mm(
+                codes, self.codes.T, scales, by_column, bias=self.bias, out_dtype=torch.bfloat16
+            )
+        y = linear(codes.float(), self.codes.float()) * scales * by_column
+        return (y if self.bias is None else y + self.bias).bfloat16()
+
+    def rounds_like(self, other: nn.Module) -> bool:
+        """Whether both would round one input to the same codes."""
+        if not isinstance(other, Fp8Linear) or other.per_row != self.per_row:
+            return False
+        return self.per_row or torch.equal(self.input_scale, other.input_scale)
+
+
+class Fp8RowLinear(Fp8Linear):
+    """A scale for each output channel, and one for each token, which is found in each call."""
+
+    kind = "fp8_row"
+    types: ClassVar = {"codes": FP8, "weight_scale": torch.float32}
+    per_row = True
+
+    @classmethod
+    def shapes(cls, outputs: int, inputs: int, rank: int) -> dict[str, tuple[int, ...]]:
+        return {"codes": (outputs, inputs), "weight_scale": (outputs, 1)}
+
+    @classmethod
+    def fit(cls, weight: Tensor, bias: Tensor | None, input_amax: object = None) -> Fp8Linear:
+        scales = row_scales(weight)
+        return cls(bias, codes=to_fp8(weight, scales), weight_scale=scales)
+
+
+class Nvfp4WeightLinear(QuantizedLinear):
+    """NVFP4 weights, which each call expands to the type of its input."""
+
+    kind = "nvfp4_weights"
+    types: ClassVar = {"codes": torch.uint8, "block_scales": FP8, "weight_scale": torch.float32}
+    native = False
+
+    block_scales: Tensor
+
+    @classmethod
+    def fit(cls, weight: Tensor, bias: Tensor | None) -> Nvfp4WeightLinear:
+        codes, block_scales, scale = nvfp4_pack(weight.contiguous(), convention="torchao")
+        return cls(bias, codes=codes, block_scales=block_scales, weight_scale=scale)
+
+    def forward(self, x: Tensor) -> Tensor:
+        stored = self.codes, self.block_scales, self.weight_scale
+        return linear(x, nvfp4_unpack(*stored, convention="torchao", dtype=x.dtype), self.bias)
+
+
+def scale_of(values: Tensor, largest: float) -> Tensor:
+    amax = values.detach().abs().amax().float()
+    return torch.where(amax > 0, amax / largest, 1.0)
+
+
+def row_scales(matrix: Tensor) -> Tensor:
+    return (matrix.detach().abs().amax(1, keepdim=True).float() / FP8_MAX).clamp(min=2.0**-100)
+
+
+def to_fp8(x: Tensor, scale: Tensor) -> Tensor:
+    # The cast alone turns what is out of range into NaN.
+    return (x.float() * scale.reciprocal()).clamp(-FP8_MAX, FP8_MAX).to(FP8)

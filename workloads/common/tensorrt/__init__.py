@@ -1,0 +1,1 @@
+"""Finds TensorRT, builds engines from ONNX files, and runs them on torch's tensors."""
