@@ -197,6 +197,8 @@ class Workload:
     #: Whether all implementations fit in memory at once, so that samples can be interleaved.
     #: Otherwise each is loaded, run at every size and closed before the next.
     together: bool = True
+    #: Whether eight copies of it fit in memory, so that params can compile side by side.
+    compiles_ahead: bool = True
     #: The implementations that run only if `workload.only` or `workload.baseline` names them.
     on_request: Collection[str] = ()
     #: The implementation that the column `fast_p` refers to. By default, the baseline.

@@ -82,6 +82,7 @@ class Surveyed(_Message):
     workload_file: str
     scored_against: str
     pinned: dict[str, Any] = msgspec.field(default_factory=dict)
+    compiles_ahead: bool = True
 
 
 class TimersChecked(_Message):

@@ -58,7 +58,8 @@ class InTurn(Launcher):
         note_hardware(job)
         hardware = job.found.environment["hardware"]
         try:
-            Supervisor(job.path, job.config, hardware, self.observer, self.provenance).run(client)
+            supervisor = Supervisor(job.path, job.config, hardware, self.observer, self.provenance)
+            supervisor.run(client, job.found.compiles_ahead)
         finally:
             write_summary(job.path)
 

@@ -31,8 +31,12 @@ LAYOUTS = {
     "vit": {**SMALL, "image_size": 32, "architectures": ["ViTForImageClassification"]},
     "resnet": {"embedding_size": 8, "hidden_sizes": [8, 16], "depths": [1, 1], "image_size": 32},
     "whisper": {
-        **{"d_model": 32, "encoder_layers": 1, "decoder_layers": 1, "max_source_positions": 20},
-        **{"encoder_attention_heads": 2, "decoder_attention_heads": 2},
+        "d_model": 32,
+        "encoder_layers": 1,
+        "decoder_layers": 1,
+        "max_source_positions": 20,
+        "encoder_attention_heads": 2,
+        "decoder_attention_heads": 2,
         "architectures": ["WhisperForConditionalGeneration"],
     },
 }

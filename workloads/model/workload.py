@@ -24,6 +24,8 @@ from .swap import Swap
 
 
 class Model(Workload):
+    compiles_ahead = False
+
     @checks_options
     def __init__(
         self,

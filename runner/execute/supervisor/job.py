@@ -37,11 +37,12 @@ class Supervisor:
     #: The indices of the cases whose reference or baseline died on values that the runner made up.
     fragile: list[int] = field(default_factory=list)
 
-    def run(self, client: ForkClient) -> None:
+    def run(self, client: ForkClient, compiles_ahead: bool) -> None:
         with appending_rows(self.job) as self.append:
             self.stored = stored = read_job(self.job, self.observer.say)
             self.cases, self.missing = stored.plan.cases, stored.missing
-            self.compile_ahead(client)
+            if compiles_ahead:
+                self.compile_ahead(client)
             while self.missing:
                 repeat = min(key.repeat for key in self.missing)
                 with gpu_lock(self.hardware.get("uuid", ""), self.observer.say):

@@ -144,7 +144,8 @@ class LoadedWorkload:
     def survey(self) -> Surveyed:
         workload, file = self.workload, str(self.file or "")
         machine, pinned = describe_machine(workload.device), dict(workload.pinned)
-        return Surveyed(self.cases, machine, WATCH.look(), file, workload.scored_against, pinned)
+        traits = workload.scored_against, pinned, workload.compiles_ahead
+        return Surveyed(self.cases, machine, WATCH.look(), file, *traits)
 
 
 def _find_code(reference: str) -> tuple[Any, Path | None]:
