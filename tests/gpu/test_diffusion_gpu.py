@@ -33,9 +33,7 @@ def bound():
     rows = []
 
     def bind(name, **keys):
-        workload = Diffusion(
-            **{"blocks": 2, "steps": 3, "calibration_steps": 2, "rows": [name]} | keys
-        )
+        workload = Diffusion(**{"blocks": 2, "steps": 3, "calibration_steps": 2} | keys)
         workload.device, workload.precision, workload.seed = DEVICE, name.partition("_")[0], 0
         (problem,) = workload.problems(Sizes([(256, 256)]))
         rows.append(workload.implementations()[name])

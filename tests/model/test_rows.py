@@ -125,8 +125,9 @@ def test_a_users_own_module_and_a_layer_left_unquantized(here, tmp_path):
     assert "fallback: 1 of 2 linear layers stay in bf16, such as 1" in rows["flags"][1]
 
 
-def test_a_size_that_does_not_fit_costs_only_its_rows(here):
-    rows = here(*MODEL, *FEW, "sizes=[4000000000x4000,1x8]", "workload.only=eager")
+def test_a_size_that_does_not_fit_costs_only_its_rows(here, device):
+    batch = 4_000_000_000 if device == "cpu" else 100_000
+    rows = here(*MODEL, *FEW, f"sizes=[{batch}x4000,1x8]", "workload.only=eager")
     assert list(rows["status"]) == ["oom", "oom", "ok", "ok"]
 
 

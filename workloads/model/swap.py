@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any
 
 import torch
@@ -127,28 +126,29 @@ class Swap(Row):
         """Over one step, by the times of the parts and of their replacements alone."""
         progress("timing the parts alone")
         phase, saved_s = built.opened.phase, 0.0
+        timer = "wall" if self.runtime == "eager" else "auto"  # A graph leaves out the launches.
         for part, replacement in self._replacements.items():
             for kind in kinds_in(phase, phase.draw(), modules_of(phase.stock, part), keeps=1):
                 ((module, inputs),) = kind.calls
                 forwards = type(module).forward, replacement.forward_for(module, inputs)
-                old_s, new_s = (_time_s(partial(f, module), inputs, phase.device) for f in forwards)
+                old_s, new_s = (_time_s(f, module, inputs, phase.device, timer) for f in forwards)
                 saved_s += kind.count * (old_s - new_s)
         return saved_s
 
 
-def _time_s(forward: Callable[..., Any], inputs: Inputs, device: torch.device) -> float:
-    def once(given: Inputs) -> Any:
-        return forward(*given.args, **given.kwargs)
+def _time_s(
+    forward: Callable[..., Any], module: nn.Module, inputs: Inputs, device: torch.device, timer: str
+) -> float:
+    # Activations come straight from the layer before, but a large weight comes from memory.
+    is_large = sum(weight.nbytes for weight in module.parameters()) > 2**20
+    fills_a_cache = has_objects(inputs)
 
-    if not has_objects(inputs):
-        # Activations come straight from the layer before, but a large weight comes from memory.
-        weights = sum(weight.nbytes for weight in forward.args[0].parameters())  # type: ignore[attr-defined]
-        cache = "cold" if weights > 2**20 else "warm"
-        return measure(once, inputs, cache=cache, device=str(device), seconds=0.2).median_s
-    # A cache fills up, so each call needs a copy. Both sides pay alike for making it.
-    return measure(
-        lambda: once(snapshot(inputs)), cache="warm", device=str(device), seconds=0.2
-    ).median_s
+    def call() -> Any:
+        given = snapshot(inputs) if fills_a_cache else inputs  # Both sides pay alike for a copy.
+        return forward(module, *given.args, **given.kwargs)
+
+    cache = "cold" if is_large and timer != "wall" else "warm"
+    return measure(call, timer=timer, cache=cache, device=str(device), seconds=0.2).median_s
 
 
 @torch.compiler.assume_constant_result
