@@ -6,6 +6,7 @@ from time import perf_counter
 
 import torch
 
+from runner.measurement.device.identity import synchronize
 from runner.measurement.timing.subject import Subject
 
 _STRAY_WORK_S = 30e-6
@@ -28,7 +29,7 @@ def stray_s(subject: Subject) -> float:
             call.once()
             stream.synchronize()
             start = perf_counter()
-            torch._C._cuda_synchronize()
+            synchronize(subject.device)
             shortest_s = min(shortest_s, perf_counter() - start)
         if shortest_s < least_s:
             return 0.0
