@@ -95,7 +95,7 @@ def memory(model: str) -> bool:
 
 
 @contextmanager
-def built_in_engine(model: str) -> Iterator[tuple[EngineRows, Callable[[int], Call]]]:
+def built_in_engine(model: Any) -> Iterator[tuple[EngineRows, Callable[[int], Call]]]:
     workload = DitEngine(
         model=model, inputs=yaml.safe_load(CONFIG.read_text())["workload"]["inputs"]
     )

@@ -15,7 +15,7 @@ import torch
 
 import runner
 from benchmarks.targets import print_table, print_target
-from workloads.nvfp4_pack.workload import THREADS
+from workloads.nvfp4_pack.packers import THREADS
 
 LARGE = ["16384x8192", "32768x12288"]
 SIZES = ["128x1024", "512x1024", "1024x4096", "4096x4096", "16413x5120", *LARGE]

@@ -81,8 +81,8 @@ def decide(judge: Judge, entrant: Entrant, described: Described) -> Result:
     too_fast = check_rate(
         flops or 0, moved or 0, measured.median_s, sets.device, sets.problem.precision, types
     ).doubt
-    doubts = (judge.oracle, judge.study, proof, timed, *described.findings)
-    doubt = next((each.doubt for each in doubts if each.doubt), "")
+    doubts = [judge.oracle.doubt, judge.study.doubt, proof.doubt, timed.doubt]
+    doubt = next(filter(None, doubts + [each.doubt for each in findings]), "")
 
     flags = [Flag.FALLBACK.because(each.fallback) for each in findings if each.fallback]
     if sets.fixed and sets.has_tensors and not timed.subject.needs_new_inputs:

@@ -176,3 +176,21 @@ def test_a_file_that_names_code_needs_trust(jobs, tmp_path, line):
         jobs("--from", "a.yaml", "+workload.swap.b.Linear=other:f")
     (tmp_path / "a.yaml").write_text("workload: {name: model, model: org/name}")
     assert jobs("--from", "a.yaml")[0].config.workload["model"] == "org/name"
+
+
+def test_a_deep_model_with_random_weights_still_tells_rounding_from_a_fault(here, tmp_path):
+    deep = {**SMALL, "hidden_size": 64, "num_hidden_layers": 32, "vocab_size": 99}
+    transformers.AutoConfig.for_model("llama", **deep).save_pretrained(tmp_path / "deep")
+    options = "workload.model=deep", "precision=nvfp4", "sizes=1x32", "workload.only=[eager,ours]"
+    rows = here(*MODEL, *FEW, *options)
+    assert set(rows["status"]) == {"ok"}, list(rows["reason"])
+
+
+def test_a_limit_that_would_pass_anything_proves_nothing():
+    from workloads.model.closeness import Gap
+    from workloads.model.quality import Limit
+
+    loose, tight = (Limit(Gap(error, error), 2, "rounding") for error in (0.7, 0.1))
+    assert "would hide a fault" in loose.doubt and not loose.judge(Gap(1.1, 1.1), "The logits")
+    assert not tight.doubt and "off by 1.1" in tight.judge(Gap(1.1, 1.1), "The logits")
+    assert "NaN" in loose.judge(Gap(float("inf"), float("inf")), "The logits")

@@ -71,7 +71,8 @@ class Job:
     def phase(self, name: str, shape: tuple[int, ...], model: nn.Module) -> Phase:
         (batch, length), is_quantized = shape, self.precision in QUANTIZED
         device = next(model.parameters(), torch.empty(0, device=self.device)).device
-        return PHASES[name](
+        kind: Any = PHASES[name]
+        return kind(
             self.source, model, batch, length, device, self.dtype, self.seed, is_quantized
         )
 

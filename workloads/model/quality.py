@@ -41,11 +41,20 @@ class Limit:
         overall = min(self.factor * error, _MOST_TOLERANCE)
         return max(overall + self.factor * (worst - error) / math.sqrt(positions), _LEAST_TOLERANCE)
 
+    @property
+    def doubt(self) -> str:
+        if self.factor * self.usual.error < _MOST_TOLERANCE:
+            return ""
+        return (
+            f"{self.cause} moves this model's outputs by {self.usual.error:.2g}, which would hide "
+            "a fault. Try trained weights, fewer workload.layers or a wider precision."
+        )
+
     def judge(self, gap: Gap, what: str) -> str:
         most = self.over(gap.positions)
         if gap.positions == 1 or gap.error <= most:
             most, gap = _AT_THE_WORST * self.over(1), gap._replace(error=gap.worst)
-        if gap.error <= most:
+        if gap.error <= most or (self.doubt and math.isfinite(gap.error)):
             return ""
         if math.isinf(gap.error):
             return f"{what} are NaN or infinite, or have another shape than the unchanged model's."

@@ -92,6 +92,8 @@ class Row(Implementation):
                 self._over_all_positions[shape] = quality.of_model(self.precision, self.model)
             whole = self._over_all_positions[shape]
             found = found if found.wrong and not whole.wrong else whole
+        if is_changed or self.runtime != "eager":
+            found = replace(found, doubt=quality.limits[self.precision].doubt)
         return self.own_checks(built, found)
 
     def _report(self, built: Built) -> Findings:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import math
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -24,6 +25,7 @@ _DEPTHS = ("num_hidden_layers", "num_decoder_layers", "decoder_layers")
 _MOST_CHARACTERS = 250_000
 #: A tokenizer that was built without its files maps all text to a few tokens.
 _FEWEST_DISTINCT_TOKENS = 16
+_EMBEDDING_VARIANCE_PER_BLOCK = 0.28
 
 
 @dataclass(frozen=True)
@@ -138,19 +140,28 @@ class Pretrained:
 
     def build(self, device: torch.device, dtype: torch.dtype) -> Module:
         if self.weights == "random":
-            # With the usual small weights, a narrow model's attention is flat and hides its faults.
-            text = self.config.get_text_config()
-            for name in ("initializer_range", "init_std") if hasattr(text, "hidden_size") else ():
-                if spread := getattr(text, name, None):
-                    setattr(text, name, max(spread, text.hidden_size**-0.5))
-            with device:
-                return self._from_config(dtype).eval()
+            return self._with_random_weights(device, dtype)
         from . import hub
 
         assert self.location
         hub.fetch_weights(self.location)
         options = {"config": self.config, "dtype": dtype, "use_safetensors": True, **self._options}
         return self.kind.from_pretrained(self.name, **options).to(device).eval()
+
+    def _with_random_weights(self, device: torch.device, dtype: torch.dtype) -> Module:
+        """Of sizes at which it passes on faults and damps rounding, as a trained model does."""
+        text = self.config.get_text_config()
+        # With the usual fixed spread, a narrow model's attention is flat and a wide one's erratic.
+        for name in ("initializer_range", "init_std") if hasattr(text, "hidden_size") else ():
+            if getattr(text, name, None):
+                setattr(text, name, text.hidden_size**-0.5)
+        with device:
+            model = self._from_config(dtype).eval()
+        if self.generates and self.main_input == "input_ids" and not _is_tied(model):
+            # Small embeddings drown in the first block's output, and each block adds to its errors.
+            spread = math.sqrt(_EMBEDDING_VARIANCE_PER_BLOCK * text.num_hidden_layers)
+            torch.nn.init.normal_(model.get_input_embeddings().weight, std=spread)
+        return model
 
     @property
     def longest(self) -> int | None:
@@ -226,6 +237,11 @@ def _patches(batch: int, channels: int, height: int, width: int) -> Tensor:
     """Pictures or spectra of a few patches under a little noise. Plain noise looks all alike."""
     patches = torch.nn.functional.interpolate(torch.randn(batch, channels, 6, 6), (height, width))
     return patches + torch.randn_like(patches) / 4
+
+
+def _is_tied(model: Any) -> bool:
+    output = model.get_output_embeddings()
+    return output is not None and output.weight is model.get_input_embeddings().weight
 
 
 def _shorten(config: Any, layers: int) -> None:

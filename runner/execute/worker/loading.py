@@ -77,7 +77,8 @@ class LoadedWorkload:
             )
         if strangers := sorted(config.workload["expect"].keys() - given.keys()):
             raise BadInput(f"workload.expect: {unknown('implementation', strangers[0], given)}")
-        self.selection = Selection(*map(config.workload.get, ("params", "baseline", "only")))
+        chosen: dict[str, Any] = {key: config.workload.get(key) for key in SELECTION_KEYS}
+        self.selection = Selection(**chosen)
         self.selection.check(given)
         self.makers = {
             n: maker_of(n, impl, n in self.selection.params) for n, impl in given.items()
