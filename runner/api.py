@@ -55,7 +55,8 @@ def bench(
     """Check and time functions side by side in this process, and save a run.
 
     The first is the baseline. `inputs()` returns a new tuple each time. `keys` are other fields of
-    `Case`, or the job's `timer`, `cache`, `iterations`, `mode`, `seed`, `label` and `out`.
+    `Case`, or the job's `precision`, `timer`, `cache`, `iterations`, `mode`, `seed`, `label` and
+    `out`. The precision is that of the first input unless you give one.
 
     With `sizes=[...]`, `inputs` gets each size's lengths, and so do `flops` and `bytes` if they are
     functions. `params={"NAME": {"KEY": [...]}}` gives NAME a row for each combination.

@@ -16,7 +16,8 @@ _WORDS = re.compile(
     r".*(TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIAL|APIKEY|ACCESSKEY|PRIVATEKEY)"
     r"|SECRETS|CREDENTIALS|CREDS|KEY|PASS|PAT|AUTH|AUTHORIZATION|COOKIE|DSN|JWT|BEARER|WEBHOOK"
 )
-_LOGIN_IN_URL = re.compile(r"://[^/\s:@]*:[^/\s@]+@")
+#: A password, or a token in the place of a name.
+_LOGIN_IN_URL = re.compile(r"://(?:[^/\s:@]*:([^/\s@]+)|([^/\s:@]{16,}))@")
 REFERENCE = re.compile(r"\$\{oc\.env:([A-Za-z_]\w*)\}")
 
 
@@ -35,6 +36,13 @@ def secrets_in(variables: Mapping[str, str]) -> dict[str, str]:
     """Those whose values can be looked for in text."""
     found = ((name, value) for name, value in variables.items() if len(value) >= _SHORTEST)
     return {name: value for name, value in found if is_secret(name, value)}
+
+
+def traces_of(variables: Mapping[str, str]) -> dict[str, str]:
+    """As `secrets_in`, with each URL's password on its own too, for text that is only shown."""
+    found = secrets_in(variables)
+    logins = ((name, _LOGIN_IN_URL.search(value)) for name, value in found.items())
+    return found | secrets_in({f"{n}_PASSWORD": m[1] or m[2] for n, m in logins if m})
 
 
 def hidden(text: str, secrets: Mapping[str, str]) -> str:

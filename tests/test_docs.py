@@ -7,7 +7,9 @@ import sys
 from pathlib import Path
 
 import pytest
+import yaml
 
+from tests.model.hub_models import require_hub_model
 from tools import reference
 
 ROOT = Path(__file__).parent.parent
@@ -23,6 +25,8 @@ def blocks(page, language):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "sh")])
 def test_documented_commands_work(page, tmp_path):
+    for model in re.findall(r"model: (\w+/[\w-]+)", PAGES[page]):
+        require_hub_model(model)
     for text in blocks(page, "(?:python|yaml|text)"):
         if name := re.match(r"# (\w+\.\w+)\n", text):
             (tmp_path / name[1]).write_text(text)
@@ -58,3 +62,25 @@ def test_links_lead_somewhere(page):
             headings = re.findall(r"^#+ (.+)", file.read_text("utf-8"), re.MULTILINE)
             slugs = [re.sub(r"[^\w-]", "", text.lower().replace(" ", "-")) for text in headings]
             assert anchor in slugs, (target, anchor)
+
+
+@pytest.mark.parametrize(("new_code", "passes"), [("a @ b", True), ("a @ b + 1", False)])
+@pytest.mark.slow
+def test_the_workflow_gates_and_posts_its_table(tmp_path, new_code, passes):
+    (workflow,) = blocks("docs/how-to/gate-a-pull-request.md", "yaml")
+    steps = {s.get("name"): s.get("run") for s in yaml.safe_load(workflow)["jobs"]["benchmark"]["steps"]}
+    for side, code in {"old": "a @ b", "new": new_code}.items():
+        (tmp_path / side).mkdir()
+        (tmp_path / side / "k.py").write_text(f"def f(a, b):\n    return {code}\n")
+        (tmp_path / side / "bench.yaml").write_text(
+            "workload: {name: gemm, impls: {mine: 'k.py:f'}}\nsizes: 8\niterations: quick\n"
+        )
+    # No time may decide this test.
+    compare = steps["Compare"].replace("--strict", "--strict --threshold 99999")
+    script = f"gh() {{ cat $7 > posted.md; }}\n{steps['Measure'].replace('=5', '=1')}"
+    script += f"code=0; {compare.strip()} || code=$?\n{steps['Post the table']}exit $code"
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    env = {"PATH": path, "GITHUB_STEP_SUMMARY": "summary.md", "NUMBER": "1", "GITHUB_REPOSITORY": "a/b"}
+    done = subprocess.run(["bash", "-eo", "pipefail", "-c", script], cwd=tmp_path, env=os.environ | env)
+    assert (done.returncode == 0) == passes
+    assert f"| {'same' if passes else 'broken'} |" in (tmp_path / "posted.md").read_text()

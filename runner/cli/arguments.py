@@ -47,7 +47,7 @@ def _parser(command: str) -> Parser:
     if command in ("summary", "report", "history"):
         parser.add_argument("paths", nargs="+", type=Path, metavar="PATH")
     if command in ("summary", "compare", "history"):
-        parser.add_format()
+        parser.add_format(*(("bencher", "github-benchmark") if command == "summary" else ()))
         about = "keep these rows; COLUMN!=A drops them; may be repeated"
         parser.add_argument(
             "--where", action="append", default=[], metavar="COLUMN=A,B", help=about

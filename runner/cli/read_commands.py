@@ -10,7 +10,7 @@ from pathlib import Path
 import pandas as pd
 
 from runner.files import write_atomically
-from runner.report import export
+from runner.report import dashboards, export
 from runner.report.compare import DEFAULT_THRESHOLD, Comparison, compare, comparison_sheet
 from runner.report.extra_sheets import kernels_sheet, parts_sheet, totals_sheets
 from runner.report.frames import frame_of, frame_of_pairs
@@ -40,7 +40,12 @@ def summary_command(arguments: argparse.Namespace) -> int:
     if arguments.best:
         results = leaders(results)
     across, value = arguments.across or "impl", arguments.value or "median_s"
-    if not (results and (arguments.pivot or arguments.across or arguments.value)):
+    if arguments.format in dashboards.FORMATS:
+        for each in (result for result in results if not result.is_ranked):
+            say(f"Left out, as it is {each.status}: {each.row.size} {each.row.impl}")
+        results = [result for result in results if result.is_ranked]
+        print(dashboards.FORMATS[arguments.format](results), end="")
+    elif not (results and (arguments.pivot or arguments.across or arguments.value)):
         show_results(results, arguments)
     elif arguments.format in FOR_PEOPLE:
         show([pivot_sheet(results, across, value)], arguments.format)
@@ -61,7 +66,7 @@ def compare_command(arguments: argparse.Namespace) -> int:
         select(old, arguments.where), select(new, arguments.where), arguments
     )
     # A gate that compared nothing, or only part of the new run, must not pass.
-    has_compared = comparison.has(*set(Verdict) - {Verdict.UNMEASURED})
+    has_compared = comparison.has(*set(Verdict) - {Verdict.UNMEASURED, Verdict.NOT_COMPARABLE})
     if arguments.strict and comparison.doubts:
         say(f"--strict fails on these rows: {comparison.doubts}.")
         return 1

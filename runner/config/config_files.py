@@ -77,7 +77,7 @@ def saved_text(config: Config) -> str:
             del section[key]
     saved = {"format": FORMAT, **map_texts(partial(_escaped, config.secrets), tree)}
     text = yaml.dump(saved, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
-    if needs_trust(config, saved):
+    if needs_trust(saved):
         remember_own(text.encode())
     return text
 

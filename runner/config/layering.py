@@ -65,7 +65,7 @@ class Layers:
         check_options(config, [s for s in settings if setter_of(s.path) is s])
         anchor_paths(config, folder_of)
         code: list[tuple[str, ...]] = [("impls", str(name)) for name in config.workload["impls"]]
-        code += [(key,) for key in guarded_options(config)]
+        code += [(key,) for key in guarded_options(config.workload)]
         if config.workload["_target_"] not in builtin_targets():
             code.append(("_target_",))
         if any((setting := setter_of(("workload", *key))) and setting.where for key in code):

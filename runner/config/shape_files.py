@@ -16,7 +16,8 @@ from runner.workload import BadInput
 SUFFIXES = (".csv", ".tsv")
 _COUNT, _TOKENS = "count", "tokens"
 _TOTAL = re.compile(r"(grand |sub[ -]?)?(totals?|sums?) ?:?", re.IGNORECASE)
-_FOR_TEXT = re.compile(r"(note|comment|remark|name|layer|label|description)s?")
+#: A column without a heading is among them.
+_FOR_TEXT = re.compile(r"(note|comment|remark|name|layer|label|description)s?|")
 
 
 class ShapeRow(NamedTuple):
@@ -48,6 +49,8 @@ def read_shapes(path: Path, axes: Sequence[str]) -> Sheet:
     filled = [line for line in lines if any(_cell(line, columns[axis]) for axis in axes)]
     for line in lines:
         _check_cells(path, line, len(header.cells), separator, len(axes))
+        if not any(_cell(line, columns[axis]) for axis in axes):
+            _check_empty(path, line, len(axes))
     if separator == ",":
         _check_separators(path, header, filled, max(columns.values()))
     found = []
@@ -109,6 +112,16 @@ def _columns(path: Path, header: _Line, axes: Sequence[str]) -> dict[str, int]:
     if twice := [name for name in wanted if names.count(name.casefold()) > 1]:
         raise BadInput(f"{path}:{header.number}: Two columns are named {twice[0]}.")
     return {name: names.index(name.casefold()) for name in wanted}
+
+
+def _check_empty(path: Path, line: _Line, axes: int) -> None:
+    for cell in line.cells:
+        parts = [part.strip(' "') for part in re.split(r"[,;\t|\n]", cell)]
+        if len(parts) > 1 and sum(map(str.isdecimal, parts)) >= axes:
+            raise BadInput(
+                f"{path}:{line.number}: This row is all one cell. Close its quote, or give it the "
+                "separator of the header."
+            )
 
 
 def _check_cells(path: Path, line: _Line, width: int, separator: str, axes: int) -> None:

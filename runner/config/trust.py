@@ -60,18 +60,18 @@ def _power_needed(path: tuple[str, ...], value: Any) -> str:
 
 def check_options(config: Config, settings: Sequence[Setting]) -> None:
     """Which of a workload's own keys have a power is known only once the workload is."""
-    for key, power in guarded_options(config).items():
+    for key, power in guarded_options(config.workload).items():
         for setting in settings:
             paths = (path[:2] for path, _ in _leaves(setting.path, setting.value))
             if not setting.trusted and ("workload", key) in paths:
                 raise BadInput(f"{setting.where}: 'workload.{key}' would {power}. {_ADVICE}")
 
 
-def guarded_options(config: Config) -> dict[str, str]:
+def guarded_options(workload: dict[str, Any]) -> dict[str, str]:
     guarded = {}
-    for key, rule in _powers().get(config.workload["_target_"], {}).items():
+    for key, rule in _powers().get(str(workload.get("_target_")), {}).items():
         power, pattern = (rule, "") if isinstance(rule, str) else (rule["power"], rule["if"])
-        if (value := config.workload.get(key)) and re.search(pattern, str(value)):
+        if (value := workload.get(key)) and re.search(pattern, str(value)):
             guarded[key] = power
     return guarded
 
@@ -80,7 +80,7 @@ def code_keys(config: Config) -> list[str]:
     """Those under `workload` whose values name code, apart from the workload's own class."""
     return [
         "impls",
-        *(key for key, power in guarded_options(config).items() if power == "run code"),
+        *(key for key, power in guarded_options(config.workload).items() if power == "run code"),
     ]
 
 
@@ -94,8 +94,11 @@ def _powers() -> dict[str, dict[str, Any]]:
     return read_yaml(CONF / "trust.yaml")
 
 
-def needs_trust(config: Config, tree: dict[str, Any]) -> bool:
-    return any(_power_needed(*leaf) for leaf in _leaves((), tree)) or bool(guarded_options(config))
+def needs_trust(saved: dict[str, Any]) -> bool:
+    """Whether someone else needs --trust to run this config.yaml."""
+    if any(_power_needed(*leaf) for leaf in _leaves((), saved)):
+        return True
+    return isinstance(saved.get("workload"), dict) and bool(guarded_options(saved["workload"]))
 
 
 def remember_own(content: bytes) -> None:

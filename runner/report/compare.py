@@ -22,7 +22,7 @@ DEFAULT_THRESHOLD = 0.03
 
 IDENTITY = ("workload", "precision", "case", "size", "impl", "params")
 FINDINGS = ("old_status", "new_status", "old_s", "new_s", "ratio", "low", "high", "verdict", "why")
-_CONDITIONS = ("timer", "cache", "regime", "device_name", "emulated", "mode")
+_CONDITIONS = ("device_name", "emulated")
 _SAME_CODE = "Both sides ran identical code and packages, so no change of yours was measured."
 
 
@@ -71,7 +71,7 @@ class Comparison(Generic[AnyResult]):
 
     @property
     def geomean(self) -> float | None:
-        ratios = [pair.found.ratio for pair in self.pairs if pair.found.ratio > 0]
+        ratios = [pair.found.ratio for pair in self.pairs if pair.found.low > 0]
         return geometric_mean(ratios) if ratios else None
 
 
@@ -101,7 +101,10 @@ def compare(
     doubts = {
         "missing": len(old_rows.keys() - new_rows.keys()),
         "newly failing": sum(result.status.is_failure for result in were_fine),
-        "unclear": sum(pair.found.verdict == Verdict.UNCLEAR for pair in pairs),
+        **{
+            verdict.value: sum(pair.found.verdict == verdict for pair in pairs)
+            for verdict in (Verdict.UNCLEAR, Verdict.NOT_COMPARABLE)
+        },
     }
     doubted = ", ".join(f"{count} {name}" for name, count in doubts.items() if count)
     return Comparison(pairs, swept, unmatched, threshold, doubted)
@@ -147,15 +150,18 @@ def time_or_status(result: Result) -> str:
 def comparison_sheet(comparison: Comparison[Result]) -> Sheet:
     pairs = comparison.pairs
 
-    def ratios(form: str) -> list[str]:
-        return [form.format(pair.found) if pair.found.ratio > 0 else units.BLANK for pair in pairs]
+    def ratios(form: str, known: str) -> list[str]:
+        return [
+            form.format(pair.found) if getattr(pair.found, known) > 0 else units.BLANK
+            for pair in pairs
+        ]
 
     verdicts = [pair.found.verdict.value for pair in pairs]
     values = [
         Column("old", [time_or_status(pair.old) for pair in pairs]),
         Column("new", [time_or_status(pair.new) for pair in pairs]),
-        Column("new/old", ratios("{0.ratio:.3f}")),
-        Column("interval", ratios("{0.low:.3f} to {0.high:.3f}"), spare=1),
+        Column("new/old", ratios("{0.ratio:.3f}", "ratio")),
+        Column("interval", ratios("{0.low:.3f} to {0.high:.3f}", "high"), spare=1),
         Column("verdict", verdicts, numeric=False),
     ]
     title = ", ".join(f"{n} {name}" for name, n in Counter(verdicts).items()) or "No rows match"
@@ -168,5 +174,5 @@ def comparison_sheet(comparison: Comparison[Result]) -> Sheet:
         names = ", ".join(units.row_name(pair.columns, keys) for pair in unclear[:4])
         more = f", and {len(unclear) - 4} more" if unclear[4:] else ""
         if why:
-            notes.append(f"Unclear, {why}: {names}{more}")
+            notes.append(f"{unclear[0].found.verdict.capitalize()}, {why}: {names}{more}")
     return Sheet(title, key_columns(pairs, keys), values, [*notes, *comparison.unmatched])

@@ -3,13 +3,24 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from runner.store.read import read_environment
 from runner.store.snapshot import Imports, read_imports
 
 
-def differences(old: Path, new: Path) -> list[str]:
+class Difference(NamedTuple):
+    #: hardware, software or source
+    part: str
+    name: str
+    old: str
+    new: str
+
+    def __str__(self) -> str:
+        return f"{self.part}: {self.name} was {self.old}, is {self.new}"
+
+
+def differences(old: Path, new: Path) -> list[Difference]:
     before, after = _facts(old), _facts(new)
     if (old_imports := read_imports(old)) and (new_imports := read_imports(new)):
         # A package that only one side happened to import has no version to compare.
@@ -18,7 +29,7 @@ def differences(old: Path, new: Path) -> list[str]:
             facts |= _source_facts(imports)
             facts |= {("software", name): imports.packages[name] for name in sorted(both)}
     return [
-        f"{key[0]}: {key[1]} was {before.get(key)}, is {after.get(key)}"
+        Difference(*key, str(before.get(key)), str(after.get(key)))
         for key in before | after
         if before.get(key) != after.get(key)
     ]

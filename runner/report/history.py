@@ -92,7 +92,7 @@ def _judge_step(old: Step[AnyResult], new: Step[AnyResult], threshold: float) ->
     new.is_tie = (
         old.origin.order[0] == new.origin.order[0]
         and old.result.run_name != new.result.run_name
-        and new.found.verdict != Verdict.SAME
+        and new.found.verdict not in (Verdict.SAME, Verdict.NOT_COMPARABLE)
     )
     if new.is_tie:
         new.found = Judgement(Verdict.UNCLEAR, why=_NO_ORDER)
@@ -134,5 +134,5 @@ def history_sheet(steps: Sequence[Step[Result]]) -> Sheet:
         Column("step", marks, numeric=False),
     ]
     note = "A step is a clear verdict against the last earlier run in which the row was ok."
-    title = units.count(sum(map(bool, marks)), "step")
+    title = units.count(sum(mark not in ("", Verdict.NOT_COMPARABLE) for mark in marks), "step")
     return Sheet(title, key_columns(steps, list(dict.fromkeys(keys))), values, [note])

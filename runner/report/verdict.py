@@ -23,6 +23,7 @@ _DRIFT_FLOOR = {"cuda": 0.0, "cpu": math.log1p(0.05)}
 #: Half of a false alarm in 100 is spent on each direction, and the threshold removes more.
 _CONFIDENCE = 0.995
 _MOST_REPEATS = 100
+_METHOD = ("timer", "cache", "regime", "mode")
 
 
 class Verdict(str, Enum):
@@ -30,6 +31,7 @@ class Verdict(str, Enum):
     SLOWER = "slower"
     FASTER = "faster"
     UNCLEAR = "unclear"
+    NOT_COMPARABLE = "not comparable"
     BROKEN = "broken"
     FIXED = "fixed"
     UNMEASURED = "unmeasured"
@@ -44,7 +46,7 @@ class Judgement:
     ratio: float = math.nan
     low: float = math.nan
     high: float = math.nan
-    #: Why it is unclear, and what would settle it.
+    #: Why it is unclear or not comparable, and what would settle it.
     why: str = ""
     #: What the reader must know about how the interval was found.
     methods: set[str] = field(default_factory=set)
@@ -59,6 +61,8 @@ def judge(before: Result, after: Result, threshold: float) -> Judgement:
         if before.is_ranked:
             return Judgement(Verdict.BROKEN)
         return Judgement(Verdict.FIXED if after.is_ranked else Verdict.UNMEASURED)
+    if why := _other_method(before, after):
+        return Judgement(Verdict.NOT_COMPARABLE, after.median_s / before.median_s, why=why)
     kind = "cpu" if "cpu" in (before.row.device, after.row.device) else "cuda"
     old, new, methods, jitter = before.times.time, after.times.time, set(), 0.0
     shown = math.log(new.median_s / old.median_s)
@@ -83,7 +87,7 @@ def judge(before: Result, after: Result, threshold: float) -> Judgement:
     verdict, needed = Verdict.SAME, max(abs(change), limit)
     if abs(change) > limit:
         verdict = Verdict.SLOWER if change > 0 else Verdict.FASTER
-    why = _other_method(before, after, change, verdict)
+    why = _other_cold_method(before, after, change, verdict)
     if not why and width >= needed:
         why = _repeats_to_settle(spread, _DRIFT_FLOOR[kind], needed, processes)
     if not why and width + load >= needed:
@@ -124,13 +128,15 @@ def _repeats_to_settle(spread: float, drift: float, needed: float, taken: int) -
     return "no count of repeats will settle it: raise compare's --threshold"
 
 
-def _other_method(before: Result, after: Result, change: float, verdict: Verdict) -> str:
-    """Two methods give two answers, so a ratio between them says nothing, unless it is wanted."""
-    if before.job.plan.asked != after.job.plan.asked:
-        return ""
-    for name in ("timer", "cache", "regime"):
-        if (old := getattr(before.row, name)) != (new := getattr(after.row, name)):
-            return f"the {name} was {old}, and is {new}"
+def _other_method(before: Result, after: Result) -> str:
+    """Two methods give two answers, so their ratio says nothing about the code."""
+    pairs = ((name, getattr(before.row, name), getattr(after.row, name)) for name in _METHOD)
+    return "; ".join(
+        f"the {name} was {old}, and is {new}" for name, old, new in pairs if old != new
+    )
+
+
+def _other_cold_method(before: Result, after: Result, change: float, verdict: Verdict) -> str:
     old_bias, new_bias = (COLD_METHOD_BIAS.get(r.row.cold_method, 1.0) for r in (before, after))
     corrected = change + math.log(old_bias / new_bias)
     if old_bias != new_bias and (verdict == Verdict.SAME or corrected * change <= 0):

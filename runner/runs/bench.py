@@ -36,7 +36,7 @@ from runner.store.snapshot import Imports
 from runner.store.write import appending_rows, new_run_directory, run_name, write_job
 from runner.workload import BadInput, Case, Problem, Workload
 
-_JOB_KEYS = ("timer", "cache", "iterations", "mode", "seed", "label", "out")
+_JOB_KEYS = ("precision", "timer", "cache", "iterations", "mode", "seed", "label", "out")
 _CASE_KEYS = tuple(field.name for field in fields(Case) if field.name not in ("inputs", "kwargs"))
 #: The fields of `Case` that may be functions of a size's lengths.
 _WORK_KEYS = ("flops", "backward_flops", "bytes")

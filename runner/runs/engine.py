@@ -87,7 +87,7 @@ def reproduce(
     new = _start(expanded, observer)
     changes: list[str] = []
     for job, made in zip(expanded.jobs, find_jobs(new, observer.say), strict=True):
-        changes += differences(job.origin or made, made)
+        changes += map(str, differences(job.origin or made, made))
     return old, new, list(dict.fromkeys(changes))
 
 

@@ -36,8 +36,9 @@ class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise BadInput(f"{message[0].upper()}{message[1:]}. See: {self.prog} --help")
 
-    def add_format(self) -> None:
-        self.add_argument("--format", choices=FORMATS, default="table", help="of standard output")
+    def add_format(self, *more: str) -> None:
+        choices = (*FORMATS, *more)
+        self.add_argument("--format", choices=choices, default="table", help="of standard output")
 
     def add_config_dir(self) -> None:
         names = ("-cd", "--config-dir", "-cp", "--config-path")

@@ -30,6 +30,8 @@ _LOOKS_LIKE_A_KEY = re.compile(
 )
 #: By cold method, how much slower than today's it can make a call look.
 COLD_METHOD_BIAS = {"written-flush": 1.35}
+#: With one of these, format 1 called a row `ok` that would now be `wrong` or `unproven`.
+DOUBTING_FLAGS = ("proves-nothing", "large-values", "near-miss", "imprecise")
 
 
 class JobMigration:

@@ -79,7 +79,7 @@ def test_a_run_is_reproduced_from_todays_code_or_its_own(cli, command, tmp_path)
     from runner.report.differences import differences
 
     assert any(
-        line.startswith("software: torch was 0.1") for line in differences(mailed, saved.run)
+        str(line).startswith("software: torch was 0.1") for line in differences(mailed, saved.run)
     )
 
 

@@ -241,3 +241,73 @@ def test_a_race_in_a_call_of_100_ms_is_caught(judged):
         return x.sin() * (next(calls) != 25)
 
     judged({"torch_ok": torch.sin, "races_wrong": races}, randn(99))
+
+
+@pytest.mark.parametrize("has_reference", [True, False])
+def test_a_copy_into_another_order_is_work(judged, has_reference):
+    def transposed(x):
+        return x.t().contiguous()
+
+    impls = {"torch_ok": transposed, "copies_wrong": lambda x: x.t().clone()}
+    impls["into_ok"] = lambda x: torch.empty_like(x).copy_(x.t())
+    judged(impls, randn(32, 32), reference=transposed if has_reference else None)
+    judged(
+        {"torch_ok": torch.mm, "by_columns_ok": lambda a, b: (b.t() @ a.t()).t()},
+        lambda: (torch.randn(8, 16), torch.randn(16, 8)),
+    )
+
+
+def test_a_mask_of_minus_infinity_needs_no_reference(judged):
+    impls = {
+        "fill_ok": lambda x: x.masked_fill(torch.ones_like(x).triu(1).bool(), -math.inf),
+        "add_ok": lambda x: x + torch.full_like(x, -math.inf).triu(1),
+        "none_wrong": torch.clone,
+    }
+    judged(impls, randn(16, 16))
+    assert "`reference`" in judged({"log_wrong": torch.log}, randn(99))["reason"]["log_wrong"]
+
+
+def test_faults_that_only_negative_or_small_values_show(judged):
+    impls = {"torch_ok": lambda x: x.amax(-1), "from_0_wrong": lambda x: x.amax(-1).clamp(min=0)}
+    assert "negative values" in judged(impls, randn(8, 512))["reason"]["from_0_wrong"]
+    impls = {
+        "torch_ok": lambda x: functional.layer_norm(x, (16384,)),
+        "no_mean_wrong": lambda x: functional.rms_norm(x, (16384,), eps=1e-5),
+        "eps_wrong": lambda x: functional.layer_norm(x, (16384,), eps=1e-2),
+    }
+    judged(impls, randn(4, 16384, dtype=torch.bfloat16))
+
+
+def test_a_small_part_of_a_small_update_counts(judged):
+    impls = {
+        "decays_ok": lambda p, g: p.mul_(1 - 1e-5).sub_(g, alpha=1e-3),
+        "at_once_ok": lambda p, g: p.sub_(1e-5 * p + 1e-3 * g),
+        "no_decay_wrong": lambda p, g: p.sub_(g, alpha=1e-3),
+    }
+    judged(impls, lambda: (torch.randn(1024), torch.randn(1024)), mutates=(0,))
+
+
+def test_a_caches_length_is_part_of_its_update(judged):
+    def append(cache, x, step=1):
+        cache["keys"][cache["length"]] = x
+        cache["length"] += step
+
+    impls = {"right_ok": append, "same_ok": append, "stays_wrong": lambda c, x: append(c, x, 0)}
+    judged(
+        impls, lambda: ({"keys": torch.randn(8, 16), "length": 3}, torch.randn(16)), mutates=(0,)
+    )
+
+
+def test_integers_from_floats_may_round_the_other_way(judged):
+    impls = {
+        "divides_ok": lambda x: (x / 0.03).round().int(),
+        "multiplies_ok": lambda x: (x * (1 / 0.03)).round().int(),
+        "truncates_wrong": lambda x: (x / 0.03).int(),
+        "in_half_wrong": lambda x: (x.half().float() / 0.03).round().int(),
+    }
+    judged(impls, randn(1024, 1024))
+
+
+def test_bench_takes_the_precision_that_its_message_names(judged):
+    impls = {"torch_ok": torch.sin, "half_ok": lambda x: x.sin().bfloat16().float()}
+    judged(impls, randn(64, 64), precision="bf16")

@@ -20,7 +20,7 @@ def test_an_unproven_row_has_its_time_and_nothing_else(saved_job, command, tmp_p
     assert "unproven: Draw others." in command("summary", job).out
     assert command("summary", job, "--pivot", "--format", "csv").out.split()[1] == "512,1e-05,"
     command("report", job, "-o", tmp_path / "page.html")
-    assert "No rival ran beside base" in (tmp_path / "page.html").read_text()
+    assert "No rival is ranked beside base" in (tmp_path / "page.html").read_text()
     was_ok = saved_job("old", {}, {"impl": "odd"})
     assert list(runner.compare(was_ok, job)["verdict"]) == ["same", "broken"]
 

@@ -45,13 +45,13 @@ def test_the_threshold_is_in_percent(saved_job, command):
 def test_unmatched_rows_warnings_and_geomean(saved_job, command):
     old = saved_job("old", {}, {"impl": "b"}, {"size": "8"})
     new = saved_job(
-        "new", timed(2, timer="events"), timed(8, impl="b", cache="warm"), {"size": "9"}
+        "new", timed(4, device_name="Other"), timed(8, impl="b", cache="warm"), {"size": "9"}
     )
     out = command("compare", old, new, "--format", "markdown").out
     for text in (
         "geomean of new/old time 4.000",
-        "timer differs: kernel before, events now",
-        "cache differs",
+        "device_name differs",
+        "Not comparable, the cache was cold, and is warm",
         "Only in OLD: w fp8 8 base",
         "Only in NEW: w fp8 9 base",
         "noise floor of 2%",
@@ -211,7 +211,7 @@ def test_two_methods_for_one_request_are_not_compared(saved_job, asked):
     old = saved_job("a", looped, asked=asked, format=1)
     new = saved_job("b", single, asked=asked, format=1)
     (pair,) = runner.compare(old, new).to_dict("records")
-    assert (pair["verdict"], pair["why"]) == ("unclear", "the cache was warm, and is cold")
+    assert (pair["verdict"], pair["why"]) == ("not comparable", "the cache was warm, and is cold")
     mixed = saved_job("c", single, looped | {"repeat": 1}, single | {"repeat": 2}, format=1)
     row = runner.load(mixed).iloc[0]
     assert (row["max_s"] / row["min_s"], "mixed-methods" in row["flags"]) == (1, True)

@@ -26,7 +26,7 @@ EVERYTHING = (FORMAT_1, *sorted(FIXTURES.glob("report/*/*")))
 
 @pytest.mark.filterwarnings("ignore:.*is unfinished")
 def test_every_saved_row_shows_its_time(report):
-    body, frame = report(*EVERYTHING), runner.load(*EVERYTHING)
+    body, frame = report(*EVERYTHING, width=1440), runner.load(*EVERYTHING)
     assert body.locator("#fastest h3").count() == frame["workload"].nunique()
     for workload, rows in frame.groupby("workload"):
         times = [
@@ -168,6 +168,7 @@ def test_images_enlarge_compare_and_admit_random_weights(report):
     small = body.locator("#images img").first
     small.click()
     viewer = body.locator("dialog[open]")
+    press(viewer, "Alone")
     assert viewer.locator("img").bounding_box()["width"] > 1.4 * small.bounding_box()["width"]
     assert "Random weights" in viewer.text_content()
     press(viewer, "Wipe")

@@ -135,7 +135,7 @@ def test_a_verdict_names_what_disturbed_either_side(report, saved_job):
 def test_a_step_between_two_methods_says_so(report, saved_job, tmp_path):
     dated(saved_job("runs/a", steady(1e-5) | {"cache": "cold"}, asked="auto cold burst"), 1)
     dated(saved_job("runs/b", steady(2e-5) | {"cache": "warm"}, asked="auto warm burst"), 2)
-    assert "cold → warm" in report(tmp_path / "runs").locator(".card").first.text_content()
+    assert "1 not comparable" in report(tmp_path / "runs").locator(".card").first.text_content()
 
 
 def test_a_job_that_fell_back_is_no_step_from_its_neighbour(report, saved_job, command, tmp_path):

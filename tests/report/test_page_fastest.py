@@ -42,7 +42,7 @@ def test_a_loss_does_not_look_like_a_win(report, saved_job):
     table = Table(body, "w")
     assert table.column("speed-up") == ["baseline", "▼ 0.50×", "▲ 2.00×", "0.95×"]
     colours = {
-        table.node.get_by_text(text).evaluate("(cell) => getComputedStyle(cell).color")
+        table.node.get_by_text(text).first.evaluate("(cell) => getComputedStyle(cell).color")
         for text in ("0.50×", "2.00×", "0.95×")
     }
     assert len(colours) == 3
@@ -59,7 +59,7 @@ def test_no_view_marks_what_is_within_its_interval(report, saved_job):
     body = report(saved_job("job", *rows, cases=cases, counts={"1": 1, "2": 3}))
     assert Table(body, "w").column("speed-up")[1] == "1.11×"
     assert Table(body, "Totals").column("speed-up")[1] == "1.11×"
-    standing = Table(unfold(body, "Standings"), "Standings").lines[0]
+    standing = Table(body, "Standings").lines[0]
     assert [standing[name] for name in ("geomean", "worst", "best")] == ["1.11×"] * 3
     (plot,) = plots(body.locator("#fastest"))
     low, high = plot["layout"]["xaxis"]["range"]

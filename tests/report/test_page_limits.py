@@ -23,8 +23,9 @@ def on_card(saved_job):
 
 
 def test_a_sustained_rows_share_is_the_one_that_it_recorded(report):
-    recorded = runner.load(FORMAT_1).query("workload == 'peak'")["peak_pct"]
-    assert Table(report(FORMAT_1), "peak").column("of limit") == [f"{n:.0f}%" for n in recorded]
+    recorded = runner.load(FORMAT_1).query("workload == 'peak'")
+    shares = [f"{row.peak_pct:.0f}% in {row.precision}" for row in recorded.itertuples()]
+    assert Table(report(FORMAT_1), "peak").column("of limit") == shares
 
 
 def test_a_burst_has_a_limit_without_a_peak_run_or_bytes(report):
@@ -46,7 +47,7 @@ def test_no_real_row_is_over_its_limit(report):
     lines = Table(body, "Limits").lines
     assert all(0 < float(line["of limit"].removesuffix("%")) < 100 for line in lines)
     bounds = {(line["workload"], line["size"]): line["bound by"] for line in lines}
-    assert bounds["fp8_gemm", "4096x4096x4096"] == "compute"
+    assert bounds["fp8_gemm", "4096x4096x4096"] == "fp8 compute"
     assert bounds["fp8_gemm", "16x4096x4096"] == bounds["nvfp4_pack", "4096x4096"] == "memory"
     drawn = sum(len(each["y"]) for plot in plots(body.locator("#limit")) for each in plot["data"])
     assert drawn == len(lines) == 28
@@ -76,13 +77,13 @@ def test_each_row_gets_the_limit_that_applies_to_it(report, on_card):
     body = report(on_card("NVIDIA H100 80GB HBM3", H100_SXM, rows))
     lines = {line["impl"]: line for line in Table(body, "Limits").lines}
     assert {impl: (line["of limit"], line["bound by"]) for impl, line in lines.items()} == {
-        "computes": ("50%", "compute"),
-        "half_rate": ("25%", "compute"),
-        "finer": ("75%", "compute"),
-        "mixes": ("10%", "compute"),
+        "computes": ("50%", "fp8 compute"),
+        "half_rate": ("25%", "bf16 compute"),
+        "finer": ("75%", "bf16 compute"),
+        "mixes": ("10%", "int8+fp8 compute"),
         "streams": ("80%", "memory"),
         "copies": ("40%", "memory"),
-        "skips": ("200%", "compute"),
+        "skips": ("200%", "fp8 compute"),
         **dict.fromkeys(["cached", "emulates", "uncounted"], ("–", "")),
     }
     assert "over the limit" in lines["skips"]["basis"]

@@ -8,7 +8,17 @@ from runner import secrets
 
 PLANTED = {
     name: f"{name.lower()}-0123456789abcdef"
-    for name in ("TYPED", "RESOLVED", "FILE", "SWEPT", "AMBIENT", "IGNORED", "URL")
+    for name in (
+        "TYPED",
+        "RESOLVED",
+        "FILE",
+        "SWEPT",
+        "AMBIENT",
+        "IGNORED",
+        "QUOTED",
+        "URL",
+        "USER",
+    )
 }
 WORKLOAD = """
 import os, torch, settings
@@ -22,7 +32,8 @@ class Tells(Implementation):
         return Call(case.inputs[0].neg, report=lambda: found)
 
 def raises(x):
-    raise RuntimeError(f"can't log in with {os.environ['HF_TOKEN']}")
+    print(os.environ["INDEX"].partition("@")[0].rpartition(":")[2])
+    settings.log_in(os.environ["HF_TOKEN"])
 
 class Private(Workload):
     def __init__(self, login):
@@ -44,7 +55,14 @@ iterations: quick
 env:
   AWS_SECRET_ACCESS_KEY: {PLANTED["FILE"]}
   INDEX: https://me:{PLANTED["URL"]}@example.invalid/simple
+  REMOTE: https://{PLANTED["USER"]}@example.invalid/code
   PLAIN: kept-as-it-is
+"""
+SETTINGS = f"""
+KEY = "{PLANTED["IGNORED"]}"
+
+def log_in(token):
+    raise RuntimeError("can't log in", token, KEY, len("{PLANTED["QUOTED"]}"))
 """
 
 
@@ -54,7 +72,7 @@ def leaks(text):
 
 def test_no_secret_reaches_a_run_a_report_or_an_export(cli, command, tmp_path):
     files = {"private.py": WORKLOAD, "private.yaml": CONFIG, ".gitignore": "settings.py\n"}
-    for name, text in {**files, "settings.py": f"KEY = '{PLANTED['IGNORED']}'\n"}.items():
+    for name, text in {**files, "settings.py": SETTINGS}.items():
         (tmp_path / name).write_text(text)
     subprocess.run(["git", "init", "-q"], cwd=tmp_path, check=True)
     env = {"MY_API_KEY": PLANTED["RESOLVED"], "AMBIENT_TOKEN": PLANTED["AMBIENT"]}
@@ -71,11 +89,14 @@ def test_no_secret_reaches_a_run_a_report_or_an_export(cli, command, tmp_path):
     config = (done.run / "0" / "config.yaml").read_text()
     assert "HF_TOKEN: ${oc.env:HF_TOKEN}" in config and "kept-as-it-is" in config
     assert "settings.py" in (done.run / "0" / "imports.json").read_text()
+    assert 'settings.py", line 5, in log_in' in (done.run / "0" / "run.log").read_text()
     assert not list(done.run.glob("0/source/*settings.py"))
 
     refused = cli("reproduce", done.run / "0", env=env)
     assert (refused.code, "from the environment, and it is not set" in refused.err) == (2, True)
-    env |= dict.fromkeys(("HF_TOKEN", "DB_PASSWORD", "AWS_SECRET_ACCESS_KEY", "INDEX"), "a://b:c@d")
+    env |= dict.fromkeys(
+        ("HF_TOKEN", "DB_PASSWORD", "AWS_SECRET_ACCESS_KEY", "INDEX", "REMOTE"), "a://b:c@d"
+    )
     assert list(cli("reproduce", done.run / "0", env=env).rows["status"]) == ["ok", "error"]
 
 

@@ -37,7 +37,9 @@ def test_a_broken_layer_or_a_tight_limit_makes_the_row_wrong():
     def break_scale(row):
         row.painter.transformer.get_submodule(LAYER).weight_scale.mul_(64)
 
-    assert "latent error" in run("fp8_eager", break_scale)[0].wrong
+    broken = run("fp8_eager", break_scale)[0]
+    assert "latent error" in broken.wrong
+    assert broken.files["image.png"] != broken.files["expected.png"]
     assert "workload.min_psnr=90" in run("fp8_eager", min_psnr=90)[0].wrong
 
 

@@ -40,5 +40,5 @@ def png(picture: Picture) -> bytes:
     from PIL import Image
 
     file = io.BytesIO()
-    Image.fromarray(picture.pixels.numpy()).save(file, "PNG", compress_level=1)
+    Image.fromarray(picture.pixels.cpu().numpy()).save(file, "PNG", compress_level=1)
     return file.getvalue()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from importlib.util import find_spec
 from typing import Any
@@ -10,7 +11,7 @@ from typing import Any
 from runner import BadInput, Case, Findings, Implementation, Problem, Sizes, Workload
 
 from ..common.options import converted
-from . import checkpoint, models, structure
+from . import checkpoint, models, quality, structure
 from .generate import Painter, Picture
 from .job import Job
 from .row import BASELINE, Row
@@ -59,7 +60,13 @@ class Diffusion(Workload):
 
         def check(output: Any) -> Findings:
             reference = self.job.reference(request, lambda: Painter(self.job.model))
-            return self.job.judge(Picture(*output), reference)
+            found = self.job.judge(picture := Picture(*output), reference)
+            if not found.wrong or picture.pixels.shape != reference.pixels.shape:
+                return found
+            # The baseline's own saved image is of another seed.
+            files = {"image.png": quality.png(picture), "expected.png": quality.png(reference)}
+            weights = "random" if self.job.model.random else "pretrained"
+            return replace(found, files=files, metrics={**found.metrics, "weights": weights})
 
         inputs = request.prompt, request.width, request.height, request.seed
         return Case(inputs=inputs, check=check)

@@ -72,9 +72,7 @@ class Job:
         (batch, length), is_quantized = shape, self.precision in QUANTIZED
         device = next(model.parameters(), torch.empty(0, device=self.device)).device
         kind: Any = PHASES[name]
-        return kind(
-            self.source, model, batch, length, device, self.dtype, self.seed, is_quantized
-        )
+        return kind(self.source, model, batch, length, device, self.dtype, self.seed, is_quantized)
 
     def open(self, name: str, shape: tuple[int, ...]) -> OpenCase:
         if not self._open or self._open[0] != (name, shape):

@@ -26,7 +26,7 @@ from runner.execute.messages import (
     encode,
 )
 from runner.files import HOME, cache_dir, has_home, scratch_folder
-from runner.secrets import hidden, secrets_in
+from runner.secrets import hidden, traces_of
 from runner.store.records import Status
 from runner.workload import BadInput
 
@@ -158,7 +158,7 @@ class ForkClient:
         """Whether it was killed, and the reason for the rows that it cost."""
         self._stop_server()
         last_words = (self.scratch / "server.log").read_text(errors="replace").strip()
-        last_line = hidden(last_words.rpartition("\n")[2], secrets_in({**os.environ, **self.env}))
+        last_line = hidden(last_words.rpartition("\n")[2], traces_of({**os.environ, **self.env}))
         was_killed = -self.server.returncode in _FROM_OUTSIDE
         self._start_server()
         return was_killed, f"The process that loads torch stopped. {last_line}".strip()

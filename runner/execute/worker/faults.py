@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import traceback
-
 import torch
 
-from runner.execute.worker import toolchain
+from runner.execute.worker import private, toolchain
 from runner.measurement.device import memory
 from runner.measurement.device.identity import synchronize
 from runner.measurement.isolation.scope import Tampered
@@ -43,7 +41,7 @@ def status_of(error: BaseException, has_params: bool) -> tuple[Status, str]:
     message = " ".join(str(error).split())[:_LONGEST_REASON]
     if isinstance(error, Skip | Tampered):
         return Status.SKIPPED if isinstance(error, Skip) else Status.WRONG, message
-    traceback.print_exception(error)
+    private.log_traceback(error)
     if missing := toolchain.explains(error):
         return Status.SKIPPED, f"it needs to compile, but {missing}"
     if has_params and {kind.__name__ for kind in type(error).__mro__} & _UNFIT:

@@ -26,7 +26,7 @@ import psutil
 
 from runner.execute.messages import Exited, Forked, Order, Reply, decode, encode
 from runner.execute.provenance.imported import WATCH
-from runner.secrets import blanked, secrets_in
+from runner.secrets import blanked, traces_of
 from runner.store.log import append_output
 
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
@@ -60,7 +60,7 @@ class _Output:
 
     def __init__(self, log: Path) -> None:
         self.log, self.pending = log, b""
-        self.secrets = secrets_in(os.environ)
+        self.secrets = traces_of(os.environ)
         self.read_end, self.write_end = os.pipe()
         os.set_blocking(self.read_end, False)
         with suppress(OSError):  # With more room, a call that prints seldom has to wait.

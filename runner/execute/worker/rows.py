@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping
 from pathlib import Path
 from statistics import median
 
 from runner import secrets
+from runner.execute.worker import private
 from runner.files import write_atomically
 from runner.measurement.entrants import Result
 from runner.measurement.timing.cache import COLD_METHOD
@@ -52,18 +52,16 @@ def enter_findings(job: Path, row: Row, findings: Findings) -> None:
         parts = (row.precision, row.case, row.size, row.impl + row.params, row.repeat or "", name)
         file_name = "-".join(safe_name(str(part)) for part in parts if part)[-200:]
         (job / ARTIFACTS).mkdir(exist_ok=True)
-        write_atomically(job / ARTIFACTS / file_name, secrets.blanked(content, _credentials()))
+        write_atomically(
+            job / ARTIFACTS / file_name, secrets.blanked(content, private.credentials())
+        )
         row.artifacts.append(f"{ARTIFACTS}/{file_name}")
 
 
 def hide_secrets(row: Row) -> None:
     """In what a workload or an exception may have put into it."""
-    values = _credentials()
+    values = private.credentials()
     texts = secrets.map_texts(
         lambda t: secrets.hidden(t, values), [row.reason, row.flags, row.metrics]
     )
     row.reason, row.flags, row.metrics = texts
-
-
-def _credentials() -> dict[str, str]:
-    return secrets.secrets_in(os.environ)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import sys
 import time
 import traceback
@@ -12,13 +11,12 @@ from pathlib import Path
 
 import torch
 
-from runner import secrets
 from runner.config.errors import first_line
 from runner.execute import lock, messages
 from runner.execute.position import Position
 from runner.execute.provenance.imported import WATCH
 from runner.execute.supervisor.fork_client import python_running
-from runner.execute.worker import bare_calls
+from runner.execute.worker import bare_calls, private
 from runner.execute.worker.faults import WorkerSpoiled
 from runner.execute.worker.job import JobRun
 from runner.execute.worker.loading import load_workload
@@ -40,7 +38,7 @@ _PROGRESS_S = 1.0
 
 def work(task: messages.Task, send: Send) -> None:
     def fail(status: Status, reason: str) -> None:
-        send(messages.Failed(status, secrets.hidden(reason, secrets.secrets_in(os.environ))))
+        send(messages.Failed(status, private.hidden(reason)))
 
     try:
         if isinstance(task, messages.SurveyTask):
@@ -57,7 +55,7 @@ def work(task: messages.Task, send: Send) -> None:
     except WorkerSpoiled as error:
         fail(error.status, str(error))
     except (Exception, SystemExit) as error:
-        traceback.print_exc()
+        private.log_traceback(error)
         place = traceback.extract_tb(error.__traceback__)[-1]
         cause = f"{type(error).__name__}: {first_line(error)} ({place.filename}:{place.lineno})"
         fail(Status.ERROR, cause)
@@ -123,5 +121,5 @@ def _add_counters(task: messages.CallsTask, job: Path, row: Row) -> None:
             command = [*python_running(bare_calls.__name__, sys.path), str(file)]
             enter_findings(job, row, counters.profile(command, folder, 0.8 * task.config.timeout))
     except counters.NoCounters as error:
-        cause = secrets.hidden(str(error), secrets.secrets_in(os.environ))
+        cause = private.hidden(str(error))
         row.flags.append(Flag.NO_COUNTERS.because(cause))

@@ -36,14 +36,17 @@ class Distance(NamedTuple):
     not_finite: int = 0
 
 
-def check_finite(output: Any) -> Findings:
-    count = count_not_finite(output)
-    return Findings(wrong=_not_finite(count) if count else "")
+def check_finite(output: Any, inputs: Any) -> Findings:
+    """Where nothing says what is right. Minus infinity marks what a mask hides."""
+    count = count_not_finite(output, but=-math.inf)
+    if not count or count_not_finite(inputs, but=-math.inf):
+        return Findings()
+    return Findings(wrong=f"{_not_finite(count)} If that is right, give the case a `reference`.")
 
 
-def count_not_finite(output: Any) -> int:
-    floats = (tensor for tensor in dense_tensors(output) if is_float(tensor))
-    return sum(int((~(t.half() if t.itemsize == 1 else t).isfinite()).sum()) for t in floats)
+def count_not_finite(output: Any, but: float = 0.0) -> int:
+    floats = (t.half() if t.itemsize == 1 else t for t in dense_tensors(output) if is_float(t))
+    return sum(int((~t.isfinite() & (t != but)).sum()) for t in floats)
 
 
 def rms(tensor: Tensor) -> float:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cache
+from functools import cache, cached_property, partial
 
 import torch
 from torch import Tensor
 
 from runner.measurement.checking import accuracy
+from runner.measurement.checking.layouts import laid_out_anew
 from runner.measurement.checking.masks import unmasked
 from runner.measurement.checking.matching import Mismatch, Pair, effect_pairs, output_pairs
 from runner.measurement.checking.oracle import Oracle
@@ -79,7 +80,7 @@ class Judge:
         expected = None if caller in self._drawing_their_own else self.oracle.expected(inputs)
         is_unchecked = not expected or (self.oracle.is_baseline and caller is self.baseline)
         if is_unchecked and not case.check:
-            found = accuracy.check_finite(got.parts)
+            found = accuracy.check_finite(got.parts, inputs.varying.inputs)
         if found.wrong or not expected:
             return found
         if got.aliases > expected.aliases and not case.check:
@@ -133,7 +134,16 @@ class Judge:
             return ((peer, tensors[name]) for peer, tensors in peers() if name in tensors)
 
         is_first, is_baseline = inputs is self.sets.first, caller is self.baseline
-        rule = Rule(inputs, is_first, is_baseline, grade, self.study, self.record, peers_for)
+        rule = Rule(
+            inputs,
+            is_first,
+            is_baseline,
+            grade,
+            self.study,
+            self.record,
+            peers_for,
+            lambda shape: shape in self._laid_out,
+        )
         pairs, errors = self._pairs(got, expected, inputs, with_outputs), {}
         for pair in pairs:
             found = rule.judge(pair)
@@ -145,6 +155,11 @@ class Judge:
             self.record.types = {p.name: p.got.dtype for p in pairs if p.kind == "output"}
             self.record.errors = errors
         return replace(own, wrong="", error=max([*errors.values(), own.error or 0.0]))
+
+    @cached_property
+    def _laid_out(self) -> set[tuple[int, ...]]:
+        answer = partial(self.oracle.run, self.sets.first)
+        return attempt(partial(laid_out_anew, answer), self.sets.device) or set()
 
     def _pairs(
         self, got: Outcome, expected: Outcome, inputs: InputSet, with_outputs: bool = True
@@ -197,7 +212,7 @@ class Judge:
             )
         if is_unsteady:
             oracle.give_up(_UNSTEADY.format("baseline" if oracle.is_baseline else "reference"))
-            return accuracy.check_finite(got.parts)
+            return accuracy.check_finite(got.parts, inputs.varying.inputs)
         if oracle.effects.draws_random_numbers and is_another_draw(
             oracle, inputs, got, lambda each: self._pairs(each, expected, inputs, with_outputs)
         ):

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from runner.measurement.inputs.calls import Outcome
 from runner.measurement.inputs.modules import ModuleState
+from runner.measurement.inputs.objects import integers_in
 from runner.measurement.inputs.trees import (
     Path,
     children,
@@ -79,6 +80,7 @@ def effect_pairs(
 ) -> Iterator[Pair]:
     """The updated inputs, the gradients, and what `got` has of the module's buffers and weights."""
     for key, value in expected.updated.items():
+        _check_counters(key, inputs[key], got.updated[key], value)
         earlier = dict(named_tensors(inputs[key], (key,)))
         for path, one, other in _match(got.updated[key], value, (key,)):
             before = earlier.get(path)
@@ -100,6 +102,14 @@ def effect_pairs(
             raise Mismatch(f"{name} is missing.")
         for _, one, other in _match(gradient if given is None else given, gradient, ()):
             yield Pair(name, (key,), one, other, "gradient")
+
+
+def _check_counters(key: Any, before: Any, got: Any, expected: Any) -> None:
+    """Such as a cache's length. A call may keep further ones of its own."""
+    earlier, ours = integers_in(before), integers_in(got)
+    for name, number in integers_in(expected).items():
+        if earlier.get(name, number) != number and ours.get(name) != number:
+            raise Mismatch(f"Input {key!r}: {name} is {ours.get(name)}, not {number}.")
 
 
 def _match(got: Any, expected: Any, path: Path) -> Iterator[tuple[Path, Tensor, Tensor]]:

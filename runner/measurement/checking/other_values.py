@@ -20,7 +20,11 @@ from runner.measurement.inputs.calls import Outcome
 from runner.measurement.inputs.sets import InputSet
 from runner.workload import Findings, Skip
 
-_KINDS = {"larger values": variants.larger, "values of the other sign": variants.of_both_signs}
+_KINDS = {
+    "larger values": variants.larger,
+    "values of the other sign": variants.of_both_signs,
+    "negative values": variants.small_and_negative,
+}
 _ADVICE = "If such values can't occur, list those inputs in the case's `fixed_range`."
 
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import torch
 
@@ -27,6 +27,8 @@ log = logging.getLogger(__name__)
 OVER_BASELINE = 4
 _OVER_NUDGED = 2
 _NUDGED_RUNS = 4
+
+Answer = TypeVar("Answer")
 
 
 class Peer(NamedTuple):
@@ -57,7 +59,7 @@ def peers_of(oracle: Oracle, baseline: Caller | None, inputs: InputSet) -> Itera
         yield Peer(answer, OVER_BASELINE)
 
 
-def attempt(answer: Callable[[], Outcome], device: torch.device) -> Outcome | None:
+def attempt(answer: Callable[[], Answer], device: torch.device) -> Answer | None:
     """For a run on inputs that the workload didn't draw, which may rightly be refused."""
     try:
         return answer()

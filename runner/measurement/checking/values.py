@@ -10,14 +10,15 @@ import torch
 
 from runner.measurement.checking import accuracy
 from runner.measurement.checking.accuracy import Limit
+from runner.measurement.checking.layouts import order_of
 from runner.measurement.checking.matching import Pair
 from runner.measurement.checking.peers import OVER_BASELINE, Peer
 from runner.measurement.checking.small_rows import lost_row, may_have_lost_a_row
 from runner.measurement.checking.study import Study
 from runner.measurement.checking.tolerance import Grade, grade_of_types, stated_tolerance
 from runner.measurement.inputs.sets import InputSet
-from runner.measurement.inputs.trees import is_whole
-from runner.workload import Findings
+from runner.measurement.inputs.trees import is_float, is_whole
+from runner.workload import DefaultTolerance, Findings
 
 #: The baseline may be a less stable algorithm than the reference, which no input would show.
 _BASELINES_TOLERANCE, _BASELINES_CEILING = 1e-2, 0.25
@@ -25,6 +26,7 @@ _BASELINES_TOLERANCE, _BASELINES_CEILING = 1e-2, 0.25
 _DERIVED_SLACK = 4
 #: Such values saturate a softmax, and a fused backward pass then leaves noise where zero is right.
 _DERIVED_GRADIENT_TOLERANCE = 0.25
+_ROUNDINGS_OF_AN_UPDATE = 8
 
 
 @dataclass
@@ -52,6 +54,8 @@ class Rule:
     record: BaselineRecord
     #: Other right answers, each with its tensor of that name.
     peers: Callable[[str], Iterator[tuple[Peer, torch.Tensor]]]
+    #: Whether the reference takes the trouble to lay out its output of this shape.
+    is_laid_out: Callable[[tuple[int, ...]], bool]
 
     def judge(self, pair: Pair) -> Findings:
         if fault := accuracy.unlike(pair.got, pair.expected) or self._other_kind(pair):
@@ -65,6 +69,8 @@ class Rule:
         if findings.wrong and may_widen and not found.not_finite:
             limit = self._widened(pair, limit)
             findings = accuracy.judged(found, pair.got, pair.expected, limit)
+        if findings.wrong and self._rounds_another_way(pair):
+            return replace(findings, wrong="")
         if stated is None and limit.tolerance < found.error < _BASELINES_TOLERANCE:
             advice = (
                 f"The case works in {self._grade(pair).name}. If less will do, say so with "
@@ -77,7 +83,7 @@ class Rule:
             may_cancel = self.is_baseline or pair.kind == "gradient"
             findings = replace(findings, wrong=lost_row(pair, limit.tolerance, peers, may_cancel))
         if not findings.wrong and findings.error and _misses_update(pair, findings.error, limit):
-            return replace(findings, wrong="Much of the reference's update is missing.")
+            return replace(findings, wrong="The update differs from the reference's.")
         return findings
 
     def _other_kind(self, pair: Pair) -> str:
@@ -86,6 +92,11 @@ class Rule:
             return f"The layout is {got.layout}, not {expected.layout}."
         if pair.kind != "output":
             return ""
+        if order_of(got) != order_of(expected) and self.is_laid_out(tuple(expected.shape)):
+            return (
+                f"The strides are {list(got.stride())}, and the reference copies its output to "
+                f"have {list(expected.stride())}."
+            )
         # One float type can't be meant for the indices beside the values.
         is_index = pair.name and is_whole(expected) and is_whole(got)
         if wanted is None or (is_index and wanted.is_floating_point):
@@ -93,6 +104,22 @@ class Rule:
             if got.dtype == expected.dtype or self.is_baseline:
                 return ""
         return f"The type is {got.dtype}, not {wanted}." if got.dtype != wanted else ""
+
+    def _rounds_another_way(self, pair: Pair) -> bool:
+        """Integers made from floats may be off by one, as often as a rounding moves them."""
+        is_own_rule = isinstance(self.inputs.case.tolerance, DefaultTolerance)
+        if not (is_own_rule and is_whole(pair.got) and is_whole(pair.expected)):
+            return False
+
+        def apart(tensor: torch.Tensor) -> torch.Tensor:
+            return (
+                tensor.to_dense().long() - pair.expected.to_dense().to(tensor.device).long()
+            ).abs()
+
+        if pair.got.dtype == torch.bool or (own := apart(pair.got)).max() > 1:
+            return False
+        moved = (apart(tensor) for peer, tensor in self.peers(pair.name) if not peer.is_baseline)
+        return any(own.count_nonzero() <= each.count_nonzero() for each in moved)
 
     def _types(self, pair: Pair) -> list[torch.dtype]:
         """Those that the case gives this output. A rival's own choice is not among them."""
@@ -145,4 +172,8 @@ def _misses_update(pair: Pair, error: float, limit: Limit) -> bool:
     if pair.before is None:
         return False
     step = accuracy.distance(pair.before, pair.expected, limit.least_rms).error
-    return bool(step) and error > step / 2
+    rounding = (
+        _ROUNDINGS_OF_AN_UPDATE * torch.finfo(pair.got.dtype).eps if is_float(pair.got) else 1
+    )
+    most = min(step / 2, max(accuracy.LOCAL_SLACK * limit.tolerance * step, rounding))
+    return bool(step) and error > most

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections import Counter
 from contextlib import ExitStack
-from statistics import median
 
 import torch
 from torch.nn import Module
@@ -19,7 +18,7 @@ from runner.measurement.device.spin import MARK, spin
 from runner.measurement.inputs.calls import BareCall
 
 OUTSIDE = "outside the modules"
-_PROFILES = 3
+_PROFILES = 5
 _PROFILING_S = 1.0
 
 
@@ -32,10 +31,11 @@ def time_by_part(
     for _ in range(_PROFILES if device.type == "cpu" or is_nvidia(device) else 0):
         calls, times_ns = _profiled(call, model, device)
         profiles += [times_ns] if times_ns else []
-        if times_ns.total() / 1e9 > _PROFILING_S:
+        if sum(each.total() for each in profiles) / 1e9 > _PROFILING_S:
             break
     names = {name for profile in profiles for name in profile}
-    times_s = {name: median(profile[name] for profile in profiles) / 1e9 for name in sorted(names)}
+    # Other work only ever adds time.
+    times_s = {name: min(profile[name] for profile in profiles) / 1e9 for name in sorted(names)}
     return {name: (calls[name], time_s) for name, time_s in times_s.items()}
 
 

@@ -36,6 +36,12 @@ def arrays_in(value: Any) -> dict[str, Tensor | np.ndarray]:
     return {name: node for name, node in _nodes(value) if isinstance(node, Tensor | np.ndarray)}
 
 
+def integers_in(value: Any) -> dict[str, int]:
+    """By dotted name."""
+    items = ((f"{at}.{k}", v) for at, node in _nodes(value) for k, v in _contents(node).items())
+    return {name.lstrip("."): item for name, item in items if isinstance(item, int)}
+
+
 def copy_object(value: Any, replacements: dict[int, Any]) -> Any:
     """With its arrays replaced, by their ids. One that refuses to be copied is shared."""
     memo = dict(replacements)

@@ -18,6 +18,8 @@ Change = Callable[[Tensor, torch.dtype], Tensor | None]
 
 #: Enough to overflow a softmax that doesn't subtract its maximum, and exact in every float type.
 _ENLARGEMENT, _ENLARGEMENT_OF_FRACTIONS = 64, 256
+#: More would fail honest code whose error is absolute, such as a tanh made from a sigmoid.
+_REDUCTION = 4
 #: Fewer values may be of one sign by chance, or be a scale.
 _FEWEST_SIGNS = 16
 _MOST_INPUTS_ALONE = 4
@@ -44,6 +46,16 @@ def of_both_signs(inputs: InputSet) -> Iterator[InputSet]:
         return values.where(_uniform(values, inputs.seed) < 0.5, -values)
 
     return _together_then_alone(inputs, flip_half)
+
+
+def small_and_negative(inputs: InputSet) -> Iterator[InputSet]:
+    """For inputs of both signs. It shows a maximum that starts at 0, a lost mean or a wrong eps."""
+
+    def lower(values: Tensor, dtype: torch.dtype) -> Tensor | None:
+        has_both = values.numel() >= _FEWEST_SIGNS and values.min() < 0 < values.max()
+        return values.abs() / -_REDUCTION if has_both and dtype.itemsize > 1 else None
+
+    return _together_then_alone(inputs, lower)
 
 
 def _shrunk(inputs: InputSet, seed: int) -> InputSet | None:

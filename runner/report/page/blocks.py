@@ -51,7 +51,7 @@ class Cell(NamedTuple):
 
 class Heading(Struct):
     title: str
-    #: A `bar` shows its value in percent, and a `stack` the shares of the table's `parts`. A `box`
+    #: A `bar` shows its shape or its percent, and a `stack` those of the table's `parts`. A `box`
     #: has five places from 0 to 1: the whiskers' ends, the box's, and its middle.
     kind: Literal["text", "run", "impl", "number", "prose", "code", "bar", "stack", "box"]
     #: Where room is short, the keys share one column, so that the leads stay in sight.
@@ -88,6 +88,7 @@ class Point(NamedTuple):
     #: The value as a reader wants it.
     text: str
     interval: tuple[float, ...] = ()
+    is_loss: bool = False
 
 
 class Series(Struct):
@@ -115,7 +116,7 @@ class Plot(Struct):
     series: list[Series]
     guides: list[Guide] = []
     #: A `ranking` lists few places downwards, which leaves room for long names.
-    form: Literal["ranking", "points", "trace"] = "points"
+    form: Literal["ranking", "points", "labelled", "trace"] = "points"
     #: Values below this are shaded as losses.
     loss_below: float | None = None
     #: The rows whose details repeat this plot.
@@ -131,6 +132,8 @@ class Picture(Struct):
     caption: str
     warning: str
     url: str
+    #: The place in the gallery of the picture that it should look like.
+    against: int | None = None
 
 
 class Gallery(Block):

@@ -12,6 +12,7 @@ from runner.report.page import fields
 from runner.report.page.blocks import Block, Cell, Choice, Section, Text
 from runner.report.page.entries import Entry
 from runner.report.page.fields import Field
+from runner.report.page.phrases import listed
 from runner.report.parts import KINDS, kind_of
 from runner.report.selection import grouped
 
@@ -113,6 +114,7 @@ def _kinds(rows: Sequence[Entry]) -> Iterator[Block]:
             *fields.keys(rows),
             Field("kinds", stack, "stack", "lead"),
             Field("all kernels", lambda row: fields.number("_s", sum(_kernel_times(row).values()))),
+            Field("the call", fields.time_or_status),
             fields.metric("launches"),
         ]
         yield Text("By kind of kernel", "subheading")
@@ -121,6 +123,12 @@ def _kinds(rows: Sequence[Entry]) -> Iterator[Block]:
             "A kind is guessed from the kernel's name. The kernels are those of one call, or of "
             "the part that the workload profiles, such as one step. On a CPU they are operators."
         )
+        if over := [r for r in timed if sum(_kernel_times(r).values()) > 1.02 * r.median_s]:
+            yield Text(
+                f"For {listed(row.name for row in over)}, the kernels add up to more than the "
+                "call. Kernels can overlap, and they are profiled in a separate call, which the "
+                "profiler slows down. The call's own time is the one that counts."
+            )
 
 
 def _kernels(rows: Sequence[Entry]) -> Iterator[Block]:

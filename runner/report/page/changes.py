@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from runner.flags import Flag
 from runner.report import units
 from runner.report.compare import DEFAULT_THRESHOLD, Comparison, compare
-from runner.report.differences import differences
-from runner.report.history import METHOD, timelines
+from runner.report.differences import Difference, differences
+from runner.report.history import timelines
 from runner.report.page import fields
 from runner.report.page.blocks import (
     Axis,
@@ -31,7 +32,7 @@ from runner.report.page.entries import Entry
 from runner.report.page.fields import Field
 from runner.report.page.phrases import listed, without_folders
 from runner.report.page.scaling import time_of
-from runner.report.selection import varying
+from runner.report.selection import grouped, varying
 from runner.report.units import count
 from runner.report.verdict import Judgement, Verdict, methods_of
 from runner.workload import BadInput
@@ -41,6 +42,7 @@ _TONES: dict[str, Tone] = {
     "broken": "bad",
     "slower": "bad",
     "unclear": "unsure",
+    "not comparable": "unsure",
     "faster": "good",
     "fixed": "good",
     "same": "",
@@ -56,16 +58,15 @@ class Change(NamedTuple):
     found: Judgement
 
     @property
-    def severity(self) -> tuple[int, bool, float]:
-        ratio = 1.0 if math.isnan(self.found.ratio) else self.found.ratio
+    def severity(self) -> tuple[int, float]:
+        ratio = self.found.ratio if self.found.high > 0 else 1.0
         # Of the gains, the largest is the one to read first.
         order = ratio if self.found.verdict == Verdict.FASTER else -ratio
-        return list(_TONES).index(str(self.found.verdict)), bool(self.other_method), order
+        return list(_TONES).index(str(self.found.verdict)), order
 
     @property
-    def other_method(self) -> str:
-        names = varying([self.old, self.new], [*METHOD, "device_name", "mode"])
-        return ", ".join(f"{self.old.columns[name]} → {self.new.columns[name]}" for name in names)
+    def jobs(self) -> tuple[Path, Path]:
+        return self.old.job.path, self.new.job.path
 
     @property
     def disturbances(self) -> str:
@@ -87,7 +88,7 @@ def changes_section(entries: Sequence[Entry], paths: int) -> Section | None:
     if comparison:
         changes = [Change(pair.new, pair.old, pair.found) for pair in comparison.pairs]
         old, new = (listed(entry.run.name for entry in side) for side in sides)
-        scope, more = f"From {old} to {new}", _about_comparison(comparison, changes)
+        scope, more = f"From {old} to {new}", _about_comparison(comparison)
     else:
         changes, more = _over_time(entries)
         scope = "Each row against its last earlier run"
@@ -98,12 +99,23 @@ def changes_section(entries: Sequence[Entry], paths: int) -> Section | None:
     if comparison and comparison.unmatched:
         only = f"{count(len(comparison.unmatched), 'row')} measured on one side only."
         answers.append(Text(f"Not compared: {only}", "answer", "quiet"))
-    table = [_table(changes, named=not comparison)] if changes else []
-    blocks = [*answers, *notes, *table, *more]
+    differing = {jobs: differences(*jobs) for jobs in dict.fromkeys(each.jobs for each in changes)}
+    if every := list(dict.fromkeys(each for found in differing.values() for each in found)):
+        answers.insert(1, Text(f"The runs differ in {_named(every)}.", "answer", "quiet"))
+        lines = Text(without_folders("\n".join(map(str, every))), "code")
+        more.insert(0, Fold("What else differs", [lines], "hardware, software and source"))
+    named = {} if comparison else {jobs: _named(found) for jobs, found in differing.items()}
+    blocks = [*answers, *notes, *([_table(changes, named)] if changes else []), *more]
     return Section("changes", "Changes", "What changed?", answers, blocks)
 
 
-def _about_comparison(comparison: Comparison[Entry], changes: Sequence[Change]) -> list[Block]:
+def _named(found: Iterable[Difference]) -> str:
+    parts = grouped(found, lambda each: each.part).items()
+    names = (f"{part} ({listed(each.name for each in own)})" for part, own in parts)
+    return without_folders(", ".join(names))
+
+
+def _about_comparison(comparison: Comparison[Entry]) -> list[Block]:
     blocks: list[Block] = [Text(warning, "note", "unsure") for warning in comparison.warnings]
     mean = comparison.geomean
     geomean = [f"The geomean of new over old time is {mean:.3f}."] if mean else []
@@ -111,11 +123,6 @@ def _about_comparison(comparison: Comparison[Entry], changes: Sequence[Change]) 
     if comparison.unmatched:
         lines = Text(without_folders("\n".join(comparison.unmatched)), "code")
         blocks.append(Fold("Rows on one side only", [lines], f"{len(comparison.unmatched):,}"))
-    jobs = {(each.old.run, each.new.run): (each.old.job, each.new.job) for each in changes}
-    found = {line: 0 for old, new in jobs.values() for line in differences(old.path, new.path)}
-    if found:
-        lines = Text(without_folders("\n".join(found)), "code")
-        blocks.append(Fold("What else differs", [lines], "hardware, software and source"))
     return blocks
 
 
@@ -172,15 +179,17 @@ def _answers(scope: str, changes: Sequence[Change]) -> Iterator[Text]:
                 more = "more" if found.ratio > 1 else "less"
                 what = f"takes {abs(found.ratio - 1):.1%} {more} time: {times}"
             runs = f"{old.run.name} → {new.run.name}"
-            runs += f", but measured as {change.other_method}" if change.other_method else ""
             runs += f"; {change.disturbances}" if change.disturbances else ""
             tone = _TONES[str(found.verdict)]
             word = "Worst" if tone == "bad" else "Best"
             yield Text(f"{new.row.workload} {new.name} {what} ({runs}).", "answer", tone, word)
+    if causes := listed(c.found.why for c in changes if c.found.verdict == Verdict.NOT_COMPARABLE):
+        yield Text(f"{causes}.", "answer", "unsure", "Not comparable")
 
 
-def _table(changes: Sequence[Change], named: bool) -> Table:
-    ends = [abs(math.log(each.found.ratio)) for each in changes if each.found.ratio > 0]
+def _table(changes: Sequence[Change], differing: Mapping[tuple[Path, Path], str]) -> Table:
+    """`differing` is for changes between several pairs of runs."""
+    ends = [abs(math.log(each.found.ratio)) for each in changes if each.found.high > 0]
     reach = 1.3 * max([*ends, math.log1p(DEFAULT_THRESHOLD)])
 
     def verdict(change: Change) -> Cell:
@@ -188,7 +197,7 @@ def _table(changes: Sequence[Change], named: bool) -> Table:
         return Cell(name, list(_TONES).index(name), _TONES[name])
 
     def ratio(change: Change) -> Cell | str:
-        if math.isnan(change.found.ratio):
+        if math.isnan(change.found.high):
             return units.BLANK
         percent = 100 * (change.found.ratio - 1)
         text = f"{percent:+.1f}%" if round(percent, 1) else "0.0%"
@@ -196,7 +205,7 @@ def _table(changes: Sequence[Change], named: bool) -> Table:
 
     def interval(change: Change) -> Cell | str:
         low, middle, high = change.found.low, change.found.ratio, change.found.high
-        if math.isnan(middle):
+        if math.isnan(high):
             return units.BLANK
         ratios = (low, middle, middle, middle, high)
         places = (0.5 + math.log(max(each, 1e-9)) / reach / 2 for each in ratios)
@@ -206,8 +215,8 @@ def _table(changes: Sequence[Change], named: bool) -> Table:
         )
 
     def note(change: Change) -> str:
-        parts = change.found.why or change.other_method, change.disturbances
-        return "; ".join(filter(None, parts))
+        other = differing.get(change.jobs) and f"other {differing[change.jobs]}"
+        return "; ".join(filter(None, [change.found.why, change.disturbances, other]))
 
     table = fields.table(
         "Changes",
@@ -218,7 +227,7 @@ def _table(changes: Sequence[Change], named: bool) -> Table:
             Field("change", ratio, role="lead"),
             Field("new", lambda each: fields.time_or_status(each.new), role="lead"),
             Field("old", lambda each: fields.time_or_status(each.old)),
-            Field("old run", lambda each: each.old.run.name if named else "", "text"),
+            Field("old run", lambda each: each.old.run.name if differing else "", "text"),
             Field("interval", interval, "box"),
             Field("note", note, "prose"),
         ],

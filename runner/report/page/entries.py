@@ -7,14 +7,18 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 
+from runner.flags import Flag, flag_name
 from runner.report import units
 from runner.report.compare import further_keys
 from runner.report.history import METHOD
 from runner.report.page.phrases import folders_to_keep, without_folders
 from runner.report.page.runs import Run
 from runner.report.result import Result
-from runner.report.selection import grouped, varying
+from runner.report.selection import grouped, leaders, varying
+from runner.store.migrate import DOUBTING_FLAGS
 
+#: Less reads as 1.00×.
+LEAST_MARGIN = 0.005
 _SPEAK_FOR_THEMSELVES = ("precision", "device_name", "mode", "regime", "label")
 
 
@@ -27,6 +31,36 @@ class Entry(Result):
     #: For a sentence about the row, if its workload has several runs.
     in_run: str = ""
     kept_folders: int = 0
+    #: The fastest other implementation on its case.
+    rival: Entry | None = None
+
+    @cached_property
+    def doubt(self) -> str:
+        """A flag that keeps an `ok` row from winning or losing."""
+        unchecked = () if self.is_baseline else (Flag.UNCHECKED.value,)
+        kinds = (Flag.OVER_LIMIT.value, *DOUBTING_FLAGS, *unchecked)
+        return next((flag for flag in self.row.flags if flag_name(flag) in kinds), "")
+
+    @property
+    def competes(self) -> bool:
+        return self.is_ranked and not self.doubt
+
+    @property
+    def lead(self) -> float:
+        """Its speed over its rival's."""
+        return self.rival.median_s / self.median_s if self.rival else 1.0
+
+    @property
+    def lead_margin(self) -> float:
+        return max(math.hypot(self.width, self.rival.width), LEAST_MARGIN) if self.rival else 0.0
+
+    @property
+    def wins(self) -> bool:
+        return math.log(self.lead) > self.lead_margin
+
+    @property
+    def loses(self) -> bool:
+        return math.log(self.lead) < -self.lead_margin
 
     def figure(self, column: str) -> float | None:
         """None unless it is a finite number, as a workload may put anything in a metric."""
@@ -81,6 +115,10 @@ def entries_of(results: Sequence[Result], runs: Sequence[Run]) -> list[Entry]:
         entries.append(entry := Entry(**own, number=number, run=homes[result.job.path]))
         # Two directories may have one name, and their runs must still count as two.
         entry.run_name = entry.run.name
+    for contest in grouped((e for e in entries if e.competes), lambda e: e.contest).values():
+        best = sorted(leaders(contest), key=lambda entry: entry.median_s)[:2]
+        for entry in contest:
+            entry.rival = next((each for each in best if each.row.impl != entry.row.impl), None)
     candidates = ["device_name", "precision", *further_keys(results), "mode", "regime"]
     for members in grouped(entries, lambda entry: entry.row.workload).values():
         conditions = varying(members, [*candidates, *_note_fallbacks(members)])

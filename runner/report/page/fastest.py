@@ -29,13 +29,10 @@ def fastest_section(entries: Sequence[Entry], limits: Mapping[Entry, Limit]) -> 
             Text(workload, "heading"),
             Text(" · ".join(shared_settings(rows, ("label", "workload")))),
         ]
-        blocks += [
-            Text(answers[-1].text, "answer"),
-            *scaling_plots(best),
-            _table(workload, rows, limits),
-        ]
-        blocks += [*totals_view(best), *tuning_view(rows), *modes_view(best)]
-        blocks += [*standings_view(best), *spread_view(rows), *recordings_view(rows)]
+        blocks += [Text(answers[-1].text, "answer"), *scaling_plots(best)]
+        blocks += [_table(workload, rows, limits), *standings_view(best), *totals_view(best)]
+        blocks += [*tuning_view(rows), *modes_view(best)]
+        blocks += [*spread_view(rows), *recordings_view(rows)]
     return Section("fastest", "Fastest", "Which is fastest?", answers, blocks) if blocks else None
 
 
@@ -43,17 +40,25 @@ def _table(workload: str, rows: Sequence[Entry], limits: Mapping[Entry, Limit]) 
     methods = [name for name in varying(rows, METHOD) if name not in rows[0].conditions]
     extras = dict.fromkeys(["error", "count", *(n for row in rows for n in row.job.plan.columns)])
     has_rivals = not all(row.is_baseline for row in rows if row.is_ranked)
-    rates = list(_rates(rows, "" if has_rivals else "lead"))
+    is_crowded = any(row.rival and not (row.is_baseline or row.rival.is_baseline) for row in rows)
+    is_mixed = len({row.computes_in for row in rows}) > 1
+
+    def of_limit(row: Entry) -> Cell | str:
+        limit = limits.get(row, Limit())
+        precision = row.computes_in if is_mixed and limit.bound == "compute" else ""
+        return fields.percent(limit.share, precision)
+
     columns = [
         *fields.keys(rows),
         Field("time", fields.time_or_status, role="lead"),
-        *([Field("speed-up", _speedup, role="lead")] if has_rivals else []),
+        *([Field("speed-up", fields.speedup, role="lead")] if has_rivals else []),
+        *([Field("vs best rival", _lead, role="lead")] if is_crowded else []),
+        *_rates(rows, "" if has_rivals else "lead"),
+        *(fields.metric(name, role="lead") for name in methods),
+        Field("notes", _marks, "prose", "lead"),
         Field("time ±", _margin),
-        *rates,
-        Field("of limit", lambda row: fields.percent(limits.get(row, Limit()).share)),
+        Field("of limit", of_limit),
         *(fields.metric(name) for name in extras if name != "peak_pct"),
-        *map(fields.metric, methods),
-        Field("notes", _marks, "text"),
     ]
     return fields.table(workload, rows, columns)
 
@@ -72,10 +77,8 @@ def _rates(rows: Sequence[Entry], role: str) -> Iterator[Field]:
         yield field(unit, "" if index else role)
 
 
-def _speedup(row: Entry) -> Cell | str:
-    if row.speedup and row.is_baseline:
-        return Cell("baseline", 1, "quiet")
-    return fields.gain(row.speedup, row.margin)
+def _lead(row: Entry) -> Cell | str:
+    return fields.gain(row.lead, row.lead_margin, row.rival.row.impl) if row.rival else units.BLANK
 
 
 def _margin(row: Entry) -> Cell | str:

@@ -9,13 +9,10 @@ from typing import Any
 
 from runner.report import units
 from runner.report.page.blocks import Cell, Heading, Table, Tone
-from runner.report.page.entries import Entry
+from runner.report.page.entries import LEAST_MARGIN, Entry
 from runner.report.page.phrases import without_folders
 from runner.report.selection import varying
 from runner.store.records import Status
-
-#: Less reads as 1.00×.
-_LEAST_MARGIN = 0.005
 
 
 @dataclass
@@ -62,20 +59,29 @@ def metric(column: str, title: str = "", role: str = "") -> Field:
     return Field(title or units.heading(column), read, "number", role)
 
 
-def percent(share: float | None) -> Cell | str:
+def percent(share: float | None, of: str = "") -> Cell | str:
     if share is None:
         return units.BLANK
-    return Cell(f"{share:.{0 if share >= 0.0995 else 1}%}", round(100 * share, 3))
+    text = f"{share:.{0 if share >= 0.0995 else 1}%}"
+    return Cell(f"{text} in {of}" if of else text, round(100 * share, 3))
 
 
-def gain(speedup: float | None, margin: float) -> Cell | str:
+def gain(speedup: float | None, margin: float, over: str = "") -> Cell | str:
     """A win or a loss is marked by a sign too, and only past `margin`, which is a logarithm."""
     if not speedup:
         return units.BLANK
-    is_clear = abs(math.log(speedup)) > max(margin, _LEAST_MARGIN)
+    is_clear = abs(math.log(speedup)) > max(margin, LEAST_MARGIN)
     tone: Tone = "" if not is_clear else "good" if speedup > 1 else "bad"
     sign = {"good": "▲ ", "bad": "▼ "}.get(tone, "")
-    return Cell(f"{sign}{speedup:.2f}×", round(speedup, 6), tone)
+    return Cell(f"{sign}{speedup:.2f}× {over}".strip(), round(speedup, 6), tone)
+
+
+def speedup(row: Entry) -> Cell | str:
+    """A gain over the baseline is no win while another rival is faster."""
+    if row.speedup and row.is_baseline:
+        return Cell("baseline", 1, "quiet")
+    is_hollow = row.doubt or (row.loses and (row.speedup or 0) > 1)
+    return gain(row.speedup, math.inf if is_hollow else row.margin)
 
 
 def tone_of(status: Status) -> Tone:
@@ -84,7 +90,7 @@ def tone_of(status: Status) -> Tone:
     return "unsure" if status.has_time else "quiet"
 
 
-def status(entry: Entry) -> Cell | str:
+def status(entry: Entry) -> Cell:
     return Cell(entry.status.value, None, tone_of(entry.status))
 
 

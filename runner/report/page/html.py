@@ -18,6 +18,7 @@ from runner.report.page.failures import failures_section
 from runner.report.page.fastest import fastest_section
 from runner.report.page.images import images_section
 from runner.report.page.limits import limits_of
+from runner.report.page.models import models_section
 from runner.report.page.phrases import listed, without_folders
 from runner.report.page.roofline import limit_section
 from runner.report.page.runs import Run, gather_runs, runs_section, shown_path
@@ -36,13 +37,17 @@ def render_report(paths: Sequence[Path], warn: Warn) -> str:
     results = results_of((job for run in runs for job in run.jobs), warnings.append)
     entries = entries_of(results, runs)
     limits = limits_of(entries)
+    failures = failures_section(entries)
+    is_urgent = any(e.status.is_failure or (e.times and not e.competes) for e in entries)
     sections = [
         changes_section(entries, len(paths)),
+        failures if is_urgent else None,
+        models_section(entries),
         fastest_section(entries, limits),
         limit_section(limits),
         breakdown_section(entries),
         images_section(entries, warnings.append),
-        failures_section(entries),
+        None if is_urgent else failures,
         runs_section(runs),
     ]
     warnings = list(dict.fromkeys(warnings))

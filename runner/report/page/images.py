@@ -9,16 +9,20 @@ from pathlib import Path
 from runner.report import units
 from runner.report.page.blocks import Gallery, Picture, Section
 from runner.report.page.entries import Entry
+from runner.report.selection import grouped
 from runner.store import records
 from runner.store.read import Unreadable, Warn, read_limited
 
 _MOST_BYTES = 60 * 2**20
 _TYPES = {".png": "image/png", ".jpg": "image/jpeg", ".jpeg": "image/jpeg"}
+#: A failed check may save the picture that it held the row to.
+_EXPECTED = "expected.png"
 _RANDOM = "Random weights: the image is noise, and says little about a trained model."
 
 
 def images_section(entries: Sequence[Entry], warn: Warn) -> Section | None:
-    pictures, room = [], _MOST_BYTES
+    pictures: list[Picture] = []
+    expected, room = {}, _MOST_BYTES
     for entry in entries:
         for file in _files(entry, warn):
             try:
@@ -29,7 +33,17 @@ def images_section(entries: Sequence[Entry], warn: Warn) -> Section | None:
             room -= len(content)
             url = f"data:{_TYPES[file.suffix]};base64,{base64.b64encode(content).decode()}"
             warning = _RANDOM if entry.row.metrics.get("weights") == "random" else ""
-            pictures.append(Picture(entry.number, _caption(entry), warning, url))
+            caption = _caption(entry)
+            if file.name.endswith(_EXPECTED):
+                caption = f"what {entry.name} should be · {entry.run.name}"
+                expected[entry.number] = len(pictures)
+            pictures.append(Picture(entry.number, caption, warning, url))
+    by_case = grouped(range(len(pictures)), lambda at: entries[pictures[at].row].contest)
+    for places in by_case.values():
+        places.sort(key=lambda at: not entries[pictures[at].row].is_baseline)
+        for place in places:
+            others = (expected.get(pictures[place].row, place), *places)
+            pictures[place].against = next((each for each in others if each != place), None)
     return Section("images", "Images", "Images", [], [Gallery(pictures)]) if pictures else None
 
 

@@ -51,14 +51,25 @@ def limit_section(limits: Mapping[Entry, Limit]) -> Section | None:
 def _answers(rows: Sequence[Entry], limits: Mapping[Entry, Limit]) -> Iterator[Text]:
     """The rows come with the highest share first."""
     known = [row for row in rows if limits[row].share]
-    for workload, (row, *_) in grouped(known, lambda row: row.row.workload).items():
-        limit = limits[row]
-        share = f"{limit.share:.0%} of the {limit.bound} limit"
-        note = f", {limit.note}" if (limit.share or 0) > 1 else ""
-        yield Text(f"Up to {share}, by {row.name}{row.in_run}{note}.", "answer", subject=workload)
+    for workload, own in grouped(known, lambda row: row.row.workload).items():
+        tops = [same[0] for same in grouped(own, lambda row: _roof_name(row, limits[row])).values()]
+        text = f"Up to {'; '.join(_reached(row, limits[row]) for row in tops)}."
+        if sum(limits[row].bound == "compute" for row in tops) > 1:
+            text += " Each precision has its own limit, so a higher share need not be faster."
+        yield Text(text, "answer", subject=workload)
     if not known:
         reasons = listed(limits[row].note for row in rows if row.rate)
         yield Text(f"No row has a known limit: {reasons}.", "answer", "quiet")
+
+
+def _roof_name(row: Entry, limit: Limit) -> str:
+    return f"{row.computes_in} compute" if limit.bound == "compute" else limit.bound
+
+
+def _reached(row: Entry, limit: Limit) -> str:
+    note = f", {limit.note}" if (limit.share or 0) > 1 else ""
+    share = f"{limit.share:.0%} of the {_roof_name(row, limit)} limit"
+    return f"{share}, by {row.name}{row.in_run}{note}"
 
 
 def _rate(value: float, unit: str) -> Cell:
@@ -85,7 +96,7 @@ def _table(rows: Sequence[Entry], limits: Mapping[Entry, Limit]) -> Table:
     columns = [
         *fields.keys(rows),
         Field("of limit", lambda row: fields.percent(limits[row].share), "bar", "lead"),
-        Field("bound by", lambda row: limits[row].bound, "text"),
+        Field("bound by", lambda row: _roof_name(row, limits[row]), "text", "lead"),
         Field("reached", reached),
         Field("limit", most),
         Field("basis", basis, "prose"),

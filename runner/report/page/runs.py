@@ -9,11 +9,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from runner.config.trust import needs_trust
+from runner.config.yaml_reader import read_yaml
 from runner.report.history import Origin, origin_of
 from runner.report.page.blocks import Block, Facts, Fold, Section, Text
 from runner.report.page.phrases import listed, without_folders
 from runner.report.units import command_for, count
 from runner.store.read import StoredJob, Warn, read_config_text, read_environment
+from runner.store.records import CONFIG
+from runner.store.snapshot import read_imports
+from runner.workload import BadInput
 
 _MADE_UP_NAME = re.compile(r"\d{4}-\d\d-\d\d_\d\d-\d\d-\d\d_.*_[0-9a-f]{6}")
 _LONGEST_CONFIG = 20_000
@@ -43,7 +48,21 @@ class Run:
         if self.jobs[0].plan.in_process:
             return ""
         within = os.path.relpath(job.path, job.run) if job else ""
-        return command_for("reproduce", self.shown / within)
+        flags = {flag for each in ([job] if job else self.jobs) for flag in _flags_for(each.path)}
+        return " ".join([command_for("reproduce", self.shown / within), *sorted(flags)])
+
+
+def _flags_for(job: Path) -> list[str]:
+    """For a reader who didn't make the run, and hasn't the files that it ran."""
+    imports = read_imports(job)
+    sources = [file for file in imports.files.values() if file.is_source] if imports else []
+    if any(file.saved for file in sources) and all(f.saved or f.withheld for f in sources):
+        return ["--snapshot", "--trust"]
+    try:
+        saved = read_yaml(job / CONFIG) if read_config_text(job) else None
+    except BadInput:
+        return []
+    return ["--trust"] if isinstance(saved, dict) and needs_trust(saved) else []
 
 
 def shown_path(path: Path, given: Path) -> Path:

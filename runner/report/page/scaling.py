@@ -13,14 +13,18 @@ from runner.report.selection import grouped, varying
 from runner.report.tables import speedup_text
 
 MOST_SERIES = 6
+#: `static/plots.js` draws no intervals for a longer series.
+MOST_BARS = 40
 _MOST_RANKED = 12
+#: As many as the page shows at first.
+_MOST_ON_ONE_SCALE = 6
 
 #: A row's value, its text and its interval.
 Reading = tuple[float, str, tuple[float, ...]]
 
 
 def scaling_plots(best: Sequence[Entry]) -> Iterator[Block]:
-    by_run = list(grouped((row for row in best if row.is_ranked), lambda row: row.run).values())
+    by_run = list(grouped((row for row in best if row.competes), lambda row: row.run).values())
     # Only the first few plots are shown at once, so of many runs the newest come first.
     rows = [row for own in (by_run[::-1] if by_run[2:] else by_run) for row in own]
     rivals = [row for row in rows if row.speedup and not row.is_baseline]
@@ -64,12 +68,6 @@ def _plots(
     if folded:
         facets = grouped(rows, lambda row: (row.run, ""))
     readings = {row: read(row) for row in rows}
-    values = [value for value, _, _ in readings.values()]
-    log = unit != "" and max(values) > 8 * min(values) > 0
-    # A very wide interval would squeeze all points together, so it may run off the plot.
-    ends = (min(max(end, y / 2), 2 * y) for y, _, interval in readings.values() for end in interval)
-    reach = [*values, *ends]
-    span = [min(reach), max(reach), *([1.0] if unit == "×" else [] if log else [0.0])]
     methods = [name for name in varying(rows, METHOD) if name not in rows[0].conditions]
 
     def place(row: Entry) -> str:
@@ -83,9 +81,7 @@ def _plots(
         ranked = len(places) <= _MOST_RANKED
         series = []
         for impl, own in grouped(ordered, lambda row: row.row.impl).items():
-            points = [
-                Point(places[place(r)], readings[r][0], r.number, *readings[r][1:]) for r in own
-            ]
+            points = [_point(row, places[place(row)], readings[row]) for row in own]
             series.append(Series(impl, impl, points, joined=not (ranked or own[0].row.case)))
         method = members[0].describe(n for n in methods if not varying(members, [n]))
         name = " · ".join(filter(None, [run.name, setting, method]))
@@ -94,14 +90,34 @@ def _plots(
             plot = Plot(
                 name,
                 Axis(labels=list(places)),
-                Axis(title, unit, log, span=span),
+                Axis(title, unit),
                 series[start : start + MOST_SERIES],
                 form="ranking" if ranked else "points",
             )
             if unit == "×":
                 plot.guides, plot.loss_below = [Guide(f"{baseline}, the baseline", [1])], 1
             plots.append(plot)
+    # A plot that is out of sight must not stretch the others.
+    for some in [[plot] for plot in plots] if plots[_MOST_ON_ONE_SCALE:] else [plots]:
+        _share_a_scale(some)
     return plots
+
+
+def _point(row: Entry, place: int, reading: Reading) -> Point:
+    value, text, interval = reading
+    return Point(place, value, row.number, text, interval, row.loses and not row.is_baseline)
+
+
+def _share_a_scale(plots: Sequence[Plot]) -> None:
+    series, unit = [each.points for plot in plots for each in plot.series], plots[0].y.unit
+    values = [point.y for points in series for point in points]
+    log = unit != "" and max(values) > 8 * min(values) > 0
+    # A very wide interval would squeeze all points together, so it may run off the plot.
+    barred = (point for points in series if len(points) <= MOST_BARS for point in points)
+    reach = values + [min(max(end, p.y / 2), 2 * p.y) for p in barred for end in p.interval]
+    span = [min(reach), max(reach), *([1.0] if unit == "×" else [] if log else [0.0])]
+    for plot in plots:
+        plot.y.log, plot.y.span = log, span
 
 
 def _by_size(row: Entry) -> tuple[float, str]:

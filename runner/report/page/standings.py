@@ -2,95 +2,110 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Sequence
 from statistics import fmean, geometric_mean
 from typing import NamedTuple
 
 from runner.report import units
 from runner.report.page import fields
-from runner.report.page.blocks import Block, Cell, Fold, Text
+from runner.report.page.blocks import Block, Cell, Text
 from runner.report.page.entries import Entry
 from runner.report.page.fields import Field
 from runner.report.page.phrases import listed
 from runner.report.selection import grouped
 from runner.report.units import count
 
+_MOST_ACCOUNTS = 3
+
 
 class Standing(NamedTuple):
     first: Entry
-    cases: int
-    wins: int
-    #: Its rows that have a speed-up, the lowest first. A baseline has none.
-    gains: list[Entry]
+    #: Its rows that had a rival, the worst against that rival first.
+    rows: list[Entry]
+
+    @property
+    def wins(self) -> int:
+        return sum(row.wins for row in self.rows)
+
+    @property
+    def losses(self) -> list[Entry]:
+        return [row for row in self.rows if row.loses]
+
+    @property
+    def lead(self) -> float:
+        return geometric_mean(row.lead for row in self.rows)
+
+    @property
+    def gains(self) -> list[Entry]:
+        """Its rows that have a speed-up. A baseline has none."""
+        return [row for row in self.rows if row.speedup and not row.is_baseline]
 
     @property
     def geomean(self) -> float | None:
         return geometric_mean(row.speedup or 1 for row in self.gains) if self.gains else None
 
-    @property
-    def margin(self) -> float:
-        """The mean of its rows' margins, since rows of one process share its luck."""
-        return fmean(row.margin for row in self.gains) if self.gains else 0.0
 
-
-def _contests(best: Sequence[Entry]) -> list[list[Entry]]:
-    """The cases in which several implementations were `ok`, each with its fastest first."""
-    groups = grouped((row for row in best if row.is_ranked), lambda row: row.contest).values()
-    return [sorted(group, key=lambda row: row.median_s) for group in groups if group[1:]]
-
-
-def _is_clear(first: Entry, second: Entry) -> bool:
-    """By the same interval as a speed-up has."""
-    gap = math.log(second.median_s / first.median_s)
-    return gap > math.hypot(first.width, second.width)
-
-
-def _standings(contests: Sequence[list[Entry]]) -> list[Standing]:
-    winners = {contest[0] for contest in contests if _is_clear(*contest[:2])}
-    rows = (row for contest in contests for row in contest)
-    standings = []
-    for own in grouped(rows, lambda row: row.row.impl).values():
-        gains = [row for row in own if row.speedup and not row.is_baseline]
-        gains.sort(key=lambda row: row.speedup or 1)
-        standings.append(Standing(own[0], len(own), len(winners.intersection(own)), gains))
-    return sorted(standings, key=lambda each: (-each.wins, -(each.geomean or 1)))
+def _standings(rows: Sequence[Entry]) -> list[Standing]:
+    by_impl = grouped(rows, lambda row: row.row.impl).values()
+    standings = (Standing(own[0], sorted(own, key=lambda row: row.lead)) for own in by_impl)
+    return sorted(standings, key=lambda each: (-each.wins, -each.lead))
 
 
 def answer(best: Sequence[Entry]) -> str:
     """About the newest run that has rivals, since runs may differ in their code."""
-    contests = _contests(best)
-    if not contests:
-        return _without_rivals([row for row in best if row.is_ranked])
-    run = contests[-1][0].run
-    contests = [contest for contest in contests if contest[0].run is run]
-    standings, cases = _standings(contests), count(len(contests), "case")
-    leader, ties = standings[0], len(contests) - sum(each.wins for each in standings)
+    rows = [row for row in best if row.rival]
+    best = [row for row in best if not rows or row.run is rows[-1].run]
+    rows = [row for row in best if row.rival]
+    sentences = list(_outcome(rows)) if rows else [_without_rivals(best)]
+    failed = [row for row in best if row.status.is_failure]
+    doubted = [row for row in best if row.times and not row.competes]
+    for some, state in ((failed, "failed"), (doubted, "can't be ranked, for a doubtful check")):
+        if some:
+            names = listed(row.row.impl for row in some)
+            sentences.append(f"{count(len(some), 'row')} of {names} {state}.")
+    if not all(row.has_interval for row in rows):
+        sentences.append("Some rows have too few samples for an interval.")
+    return " ".join(sentences)
+
+
+def _outcome(rows: Sequence[Entry]) -> Iterator[str]:
+    standings, cases = _standings(rows), len({row.contest for row in rows})
+    leader, ties = standings[0], cases - sum(each.wins for each in standings)
     text = f"{leader.first.row.impl} is fastest"
-    if contests[1:]:
-        text += f" in {leader.wins:,} of {cases}"
-        text += f", with {ties:,} too close to call" if ties else ""
     if not leader.wins:
-        text = f"Too close to call in {cases}"
-    text += contests[0][0].in_run
-    if rival := next((each for each in standings if each.gains), None):
-        worst, baseline = rival.gains[0], rival.gains[0].row.baseline
-        text += f". {rival.first.row.impl} is {rival.geomean:.2f}× as fast as {baseline}"
-        if rival.gains[1:]:
-            where = f"{worst.place} {worst.setting}".strip()
-            text += f" in the geomean, and {worst.speedup:.2f}× at worst, at {where}"
-    failed = [row for row in best if row.run is run and row.status.is_failure]
-    if failed:
-        text += f". {count(len(failed), 'row')} of {listed(row.row.impl for row in failed)} failed"
-    if not all(row.has_interval for contest in contests for row in contest):
-        text += ". Some rows have too few samples for an interval"
-    return f"{text}."
+        text = f"Too close to call in {count(cases, 'case')}"
+    elif cases > 1:
+        text += f" in {leader.wins:,} of {cases:,} cases"
+        text += f", with {ties:,} too close to call" if ties else ""
+    yield f"{text}{rows[0].in_run}."
+    rivals = [each for each in standings if each.gains]
+    for standing in rivals[:_MOST_ACCOUNTS]:
+        yield _account(standing, is_brief=standing is not rivals[0])
+    if others := [each.first.row.impl for each in rivals[_MOST_ACCOUNTS:] if each.losses]:
+        yield f"More losses: {listed(others)}."
 
 
-def _without_rivals(rows: Sequence[Entry]) -> str:
-    if not rows:
-        return "No row is ok."
-    text = f"No rival ran beside {listed(row.row.impl for row in rows)}."
+def _account(standing: Standing, is_brief: bool) -> str:
+    """Its losses come first, and its best rival before the baseline."""
+    rows, impl, baseline = standing.rows, standing.first.row.impl, standing.gains[0].row.baseline
+    rivals = {row.rival.row.impl for row in rows if row.rival}
+    speeds = f"{standing.geomean:.2f}× as fast as {baseline}"
+    if rivals != {baseline}:
+        rival = "its best rival" if len(rivals) > 1 else next(iter(rivals))
+        speeds = f"{standing.lead:.2f}× as fast as {rival}, and {speeds}"
+    if not rows[1:]:
+        return f"{impl} {'loses: it ' if standing.losses else ''}is {speeds}."
+    text = f"{impl} loses no case."
+    if standing.losses and (winner := (worst := standing.losses[0]).rival):
+        text = f"{impl} loses {len(standing.losses):,} of {len(rows):,}, at worst {worst.lead:.2f}×"
+        text += f" as fast as {winner.row.impl} at {worst.place} {worst.setting}".rstrip() + "."
+    return text if is_brief else f"{text} In the geomean it is {speeds}."
+
+
+def _without_rivals(best: Sequence[Entry]) -> str:
+    if not (rows := [row for row in best if row.competes]):
+        return "No row is ranked."
+    text = f"No rival is ranked beside {listed(row.row.impl for row in rows)}."
     by_unit = grouped((row for row in rows if row.rate), lambda row: row.unit)
     tops = [max(group, key=lambda row: row.rate or 0) for group in by_unit.values()]
     rates = [
@@ -102,29 +117,32 @@ def _without_rivals(rows: Sequence[Entry]) -> str:
 
 
 def standings_view(best: Sequence[Entry]) -> Iterator[Block]:
-    groups = grouped(_contests(best), lambda contest: (contest[0].run, contest[0].setting))
-    lines = [line for contests in groups.values() for line in _standings(contests)]
-    if not any(line.cases > 1 for line in lines):
+    groups = grouped((row for row in best if row.rival), lambda row: (row.run, row.setting))
+    lines = [line for rows in groups.values() for line in _standings(rows)]
+    if not any(line.rows[1:] for line in lines):
         return
 
-    def end(index: int, title: str) -> Field:
-        def read(line: Standing) -> Cell | str:
-            if not line.gains:
-                return units.BLANK
-            return fields.gain(line.gains[index].speedup, line.gains[index].margin)
+    def losses(line: Standing) -> Cell:
+        lost = len(line.losses)
+        return Cell(f"{lost} of {len(line.rows)}", lost, "bad" if lost and line.gains else "")
 
-        return Field(title, read)
+    def end(index: int, title: str) -> Field:
+        return Field(title, lambda line: fields.gain((r := line.rows[index]).lead, r.lead_margin))
+
+    # Rows of one process share its luck, so their margins don't shrink in a mean.
+    def lead(line: Standing) -> Cell | str:
+        return fields.gain(line.lead, fmean(row.lead_margin for row in line.rows))
 
     columns = [
         *fields.keys([line.first for line in lines], without=("case", "size", "params")),
+        Field("loses", losses, role="lead"),
         Field(
-            "fastest in", lambda each: Cell(f"{each.wins} of {each.cases}", each.wins), role="lead"
+            "wins", lambda line: Cell(f"{line.wins} of {len(line.rows)}", line.wins), role="lead"
         ),
-        Field("geomean", lambda line: fields.gain(line.geomean, line.margin), role="lead"),
         end(0, "worst"),
+        Field("geomean", lead),
         end(-1, "best"),
     ]
-    note = "A row is fastest only if its lead over the next is more than their intervals allow."
-    note += " Speed-ups are over the baseline."
-    blocks = [fields.table("Standings", lines, columns), Text(note)]
-    yield Fold("Standings", blocks, "wins and speed-ups by run and implementation")
+    yield Text("Against the best rival of each case", "subheading")
+    yield fields.table("Standings", lines, columns)
+    yield Text("A row wins or loses only by more than the two intervals allow.")

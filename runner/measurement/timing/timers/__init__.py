@@ -17,7 +17,7 @@ _MODULES = {name: import_module(f"{__name__}.{name}") for _, name, _ in iter_mod
 
 
 def timer_class(name: str) -> type[Timer]:
-    return getattr(_MODULES[name], f"{name.capitalize()}Timer")
+    return getattr(_MODULES[name], f"{name.title().replace('_', '')}Timer")
 
 
 def check_timer(name: str, device: torch.device) -> None:

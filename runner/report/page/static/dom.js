@@ -75,6 +75,11 @@ function discard(node) {
   for (const grid of node.querySelectorAll(".tabulator")) Tabulator.findTable(grid)[0].destroy();
 }
 
+// An open dialog is a step in the browser's history, so that Back closes it.
+const IN_DIALOG = "dialog";
+const openOne = () => document.querySelector("dialog[open]");
+let isLeaving = false;
+
 function openDialog(kind, title, ...content) {
   const close = el("button.close", {onclick: () => dialog.close()}, "Close");
   const head = el("header", {}, el("h2", {}, title), close);
@@ -83,8 +88,20 @@ function openDialog(kind, title, ...content) {
   dialog.onclose = () => {
     discard(dialog);
     dialog.remove();
+    if (history.state === IN_DIALOG && !openOne() && !isLeaving) {
+      isLeaving = true;
+      history.back();
+    }
   };
-  document.querySelector("dialog")?.close();
+  openOne()?.close();
   document.body.append(dialog);
   dialog.showModal();
+  if (history.state !== IN_DIALOG) history.pushState(IN_DIALOG, "");
 }
+
+addEventListener("popstate", () => {
+  // Going back takes a moment, in which the reader may have opened another.
+  if (isLeaving && openOne()) history.pushState(IN_DIALOG, "");
+  else openOne()?.close();
+  isLeaving = false;
+});

@@ -1,54 +1,84 @@
 // What a reader may type under a column's heading.
 
-const SCALES = new Map(
+/** Each unit's quantity, and its size in that quantity's values. */
+const UNITS = new Map(
   Object.entries({
-    ns: 1e-9,
-    us: 1e-6,
-    µs: 1e-6,
-    μs: 1e-6,
-    ms: 1e-3,
-    kib: 2 ** 10,
-    mib: 2 ** 20,
-    gib: 2 ** 30,
-    uj: 1e-6,
-    µj: 1e-6,
-    mj: 1e-3,
-  }),
+    time: {s: 1, ms: 1e-3, us: 1e-6, ns: 1e-9},
+    bytes: {b: 1, kib: 2 ** 10, mib: 2 ** 20, gib: 2 ** 30},
+    energy: {j: 1, mj: 1e-3, uj: 1e-6},
+  }).flatMap(([kind, sizes]) => Object.entries(sizes).map(([unit, size]) => [unit, [kind, size]])),
 );
 const COMPARISONS = {
-  "<": (a, b) => a < b,
-  "<=": (a, b) => a <= b,
-  ">": (a, b) => a > b,
-  ">=": (a, b) => a >= b,
+  "<": (sign) => sign < 0,
+  "<=": (sign) => sign <= 0,
+  ">": (sign) => sign > 0,
+  ">=": (sign) => sign >= 0,
+  "=": (sign) => sign === 0,
 };
+const NUMBER = String.raw`[-+]?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+|(?=\.\d))(?:\.\d*)?(?:e[-+]?\d+)?`;
 
-/** A test of a cell. Words must all match, and commas part alternatives. */
-function parseFilter(query) {
+const plain = (text) => text.toLowerCase().replace(/[µμ]/g, "u").replace(/[▲▼] ?/g, "");
+
+function amountOf(digits, unit) {
+  const [kind, size] = UNITS.get(unit) ?? [unit === "x" ? "×" : unit, 1];
+  const number = Number(digits.replaceAll(",", ""));
+  return {number, kind, value: number * size};
+}
+
+/** A cell counts as what it shows, so that a value typed from the page is equal to it. */
+function shownAmount(cell) {
+  const [, digits, unit] = plain(cell.text).match(`^(${NUMBER})(?![\\dx]) ?(\\S*)`) ?? [];
+  return digits ? amountOf(digits, unit) : {number: cell.value, value: cell.value};
+}
+
+/** A test of a cell. Terms must all match, and commas part alternatives. Throws a message. */
+function parseFilter(query, column) {
   // In a piece of a C++ name, commas and angle brackets are only text.
-  if (/::|\(|\w</.test(query)) {
-    return (cell) => cell.text.toLowerCase().includes(query.trim().toLowerCase());
+  if (/::|\(|[a-z_]</i.test(query) && !isNumeric(column)) {
+    return (cell) => plain(cell.text).includes(plain(query).trim());
   }
-  const joined = query.toLowerCase().replace(/([<>]=?)\s*([-+.\de]+)\s*([a-zµμ%×]*)/g, "$1$2$3");
-  const alternatives = joined.split(",").filter((part) => part.trim());
-  const tests = alternatives.map((part) => part.trim().split(/\s+/).map(parseWord));
+  const number = `(?:[<>]=? *${isNumeric(column) ? "|= *|" : ""})${NUMBER}(?: ?[a-z%×°/]+)?`;
+  const terms = plain(query).match(new RegExp(`!?${number}(?![^\\s,])|[^\\s,]+|,`, "g")) ?? [];
+  const alternatives = [[]];
+  for (const term of terms) {
+    if (term === ",") alternatives.push([]);
+    else if (!/^!?[<>]?=?$/.test(term)) alternatives.at(-1).push(parseTerm(term, column));
+  }
+  const tests = alternatives.filter((all) => all.length);
   return (cell) => !tests.length || tests.some((all) => all.every((test) => test(cell)));
 }
 
-function parseWord(word) {
-  if (/^(!|[<>]?=?)$/.test(word)) return () => true; // The reader is still typing.
-  if (word[0] === "!") {
-    const test = parseWord(word.slice(1));
+const isNumeric = ({kind, cells}) =>
+  ["number", "bar"].includes(kind) && cells.some((cell) => cell.value !== null);
+
+function parseTerm(term, column) {
+  if (term[0] === "!") {
+    const test = parseTerm(term.slice(1), column);
     return (cell) => !test(cell);
   }
-  const [, sign, digits, unit] = word.match(/^([<>]=?)([-+]?[\d.]+(?:e[-+]?\d+)?)(.*)$/) ?? [];
-  if (sign) {
-    const limit = Number(digits) * (SCALES.get(unit) ?? 1);
-    return (cell) => cell.value !== null && COMPARISONS[sign](cell.value, limit);
+  const [, sign, digits, unit] = term.match(`^([<>]?=?) *(${NUMBER}) ?(.*)$`) ?? [];
+  if (/^[<>]/.test(term) || (digits && isNumeric(column) && unit !== "of")) {
+    if (!digits) throw new Error(`“${term}” needs a number, as in >1.5.`);
+    return comparison(sign || "=", amountOf(digits, unit), column, term);
   }
-  if (word[0] === "=") return (cell) => cell.text.toLowerCase().split(" ").includes(word.slice(1));
+  if (term[0] === "=") return (cell) => plain(cell.text).split(/,? /).includes(term.slice(1));
   // A number matches only as a whole, so that 512 doesn't find 5120.
-  const before = /^\d/.test(word) ? "(?<![\\d.])" : "";
-  const after = /^(\d+x)*\d+$/.test(word) ? "(?!\\d)" : "";
-  const pattern = new RegExp(before + word.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&") + after, "i");
-  return (cell) => pattern.test(cell.text);
+  const before = /^\d/.test(term) ? "(?<![\\d.])" : "";
+  const after = /^(\d+x)*\d+$/.test(term) ? "(?!\\d)" : "";
+  const pattern = new RegExp(before + term.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&") + after);
+  return (cell) => pattern.test(plain(cell.text));
+}
+
+function comparison(sign, typed, column, term) {
+  const known = column.cells.filter((cell) => cell.value !== null);
+  if (!known.length) throw new Error(`This column has no numbers to compare with “${term}”.`);
+  const fits = (cell) => (shownAmount(cell).kind ?? "").startsWith(typed.kind);
+  if (typed.kind && !known.some(fits)) throw new Error(`This column isn't in the unit of “${term}”.`);
+  // Without a unit, an equal value has the same digits, and a bound is in seconds or bytes.
+  const key = sign === "=" && !typed.kind ? "number" : "value";
+  return (cell) => {
+    const gap = shownAmount(cell)[key] - typed[key];
+    const isEqual = Math.abs(gap) <= 1e-9 * Math.abs(typed[key]);
+    return cell.value !== null && fits(cell) && COMPARISONS[sign](isEqual ? 0 : Math.sign(gap));
+  };
 }

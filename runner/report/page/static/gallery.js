@@ -20,20 +20,25 @@ function galleryBlock({pictures}) {
 }
 
 function showPictures(pictures, first) {
-  const chosen = [first, (first + 1) % pictures.length];
-  const [stage, captions] = [el("div.stage"), el("div")];
+  const {against} = pictures[first];
+  const chosen = [first, against ?? (first + 1) % pictures.length];
+  const [stage, captions, labels] = [el("div.stage"), el("div"), el("div.labels")];
   const wipe = el("input", {
     type: "range",
     ariaLabel: "Where the first image gives way to the second",
   });
   wipe.oninput = () => stage.style.setProperty("--wipe", `${wipe.value}%`);
-  const views = pictures.length > 1 ? ["Alone", "Wipe", "Side by side", "Difference"] : ["Alone"];
+  const pairs = pictures.length > 1 ? ["Wipe", "Side by side", "Difference"] : [];
+  const views = against === null ? ["Alone", ...pairs] : [...pairs, "Alone"];
   let view;
 
   function show() {
     const shown = chosen.slice(0, view === "Alone" ? 1 : 2).map((index) => pictures[index]);
     stage.dataset.view = view;
     stage.replaceChildren(...shown.map(imageOf));
+    labels.replaceChildren(...shown.map((picture) => el("span", {}, picture.caption)));
+    const image = stage.firstChild;
+    image.onload = () => stage.style.setProperty("--pixels", `${image.naturalWidth}px`);
     const warnings = [...new Set(shown.map((picture) => picture.warning))].map(warningOf);
     const hint =
       view === "Difference" &&
@@ -58,9 +63,8 @@ function showPictures(pictures, first) {
     view = views[index];
     show();
   });
-  const zoom = switcher("Size", ["Fit", "Zoom in"], (index) =>
-    stage.classList.toggle("zoomed", index === 1),
-  );
+  const sizes = ["Fit", "1:1", "4:1"];
+  const zoom = switcher("Size", sizes, (index) => (stage.dataset.size = sizes[index]));
   choose.hidden = views.length === 1;
   openDialog(
     "viewer",
@@ -68,6 +72,7 @@ function showPictures(pictures, first) {
     el("div.controls", {}, menus, choose, zoom),
     captions,
     wipe,
+    labels,
     el("div.frame", {}, stage),
   );
 }

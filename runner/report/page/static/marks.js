@@ -36,18 +36,15 @@ const IMPLS = numberImpls(PAGE.rivals);
 
 /** `rivals` lists each workload's implementations, which get different colours while they last. */
 function numberImpls(rivals) {
-  const [numbers, taken] = [new Map(), new Set()];
-  for (const impls of rivals) {
-    const colourOf = (impl) => numbers.get(impl) % COLOURS.length;
-    const colours = new Set(impls.filter((impl) => numbers.has(impl)).map(colourOf));
-    for (const impl of impls.filter((impl) => !numbers.has(impl))) {
-      if (colours.size === COLOURS.length) colours.clear();
-      let number = 0;
-      while (taken.has(number) || colours.has(number % COLOURS.length)) number++;
-      numbers.set(impl, number);
-      taken.add(number);
-      colours.add(colourOf(impl));
-    }
+  const numbers = new Map();
+  for (const impl of new Set(rivals.flat())) {
+    const others = rivals.filter((impls) => impls.includes(impl)).flat();
+    const colours = new Set(others.map((other) => numbers.get(other) % COLOURS.length));
+    const hasFreeColour = COLOURS.some((_, colour) => !colours.has(colour));
+    const taken = new Set(numbers.values());
+    let number = 0;
+    while (taken.has(number) || (hasFreeColour && colours.has(number % COLOURS.length))) number++;
+    numbers.set(impl, number);
   }
   return numbers;
 }

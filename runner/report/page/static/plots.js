@@ -3,6 +3,7 @@
 const PLOTS_AT_FIRST = 6;
 const LONGEST_LABEL = 22;
 const GRID = "#e8eaed";
+const LOSS = "#c11626";
 
 /** Plotly reads its labels as HTML. */
 const escaped = (text) => text.replace(/[&<>]/g, (sign) => `&#${sign.charCodeAt(0)};`);
@@ -63,6 +64,8 @@ function scaleAxis({title, unit, log, span}, values, spare = 0) {
   };
 }
 
+const isLoss = (point) => point?.[5];
+
 function traceOf({impl, points, joined}, order, plot) {
   const downwards = plot.form === "ranking";
   const offset = downwards ? (order + 0.85) / (plot.series.length + 0.3) - 0.5 : 0;
@@ -86,7 +89,7 @@ function traceOf({impl, points, joined}, order, plot) {
   };
   return {
     ...(downwards ? {x: values, y: places, error_x: bars} : {x: places, y: values, error_y: bars}),
-    mode: downwards
+    mode: ["ranking", "labelled"].includes(plot.form)
       ? "markers+text"
       : !joined
         ? "markers"
@@ -96,7 +99,13 @@ function traceOf({impl, points, joined}, order, plot) {
     text: each(([, , , text]) => ` ${escaped(text.replace(/ (±.*|TFLOPS|TOPS|GB\/s)$/, ""))}`),
     textposition: "top right",
     textfont: {size: 11, color: "#3d444d"},
-    marker: {color, symbol, size: few ? size : 4},
+    marker: {
+      color,
+      symbol,
+      opacity: 1,
+      size: drawn.map((point) => (few ? size : 4) + (isLoss(point) ? 3 : 0)),
+      line: {color: LOSS, width: drawn.map((point) => (isLoss(point) ? 2 : 0))},
+    },
     line: {color, width: 1.5},
     customdata: drawn,
     hoverinfo: "none",
@@ -153,7 +162,7 @@ async function drawPlot(canvas, plot, tip) {
     ...common,
     ...(plot.x.labels.length
       ? placesAxis(plot.x, downwards, canvas.clientWidth)
-      : scaleAxis(plot.x, along(0, "x"))),
+      : scaleAxis(plot.x, along(0, "x"), plot.form === "labelled" ? 0.2 : 0)),
   };
   const values = {...common, ...scaleAxis(plot.y, along(1, "y"), downwards ? 0.3 : 0)};
   const layout = {
@@ -200,6 +209,8 @@ function plotFigure(plot) {
     ...plot.guides.map(({name, dotted}) =>
       el("span", {}, el(dotted ? "i.rule.dotted" : "i.rule"), name),
     ),
+    plot.series.some(({points}) => points.some(isLoss)) &&
+      el("span", {}, el("i.swatch.loss"), "loses to a rival"),
   ];
   whenSeen(canvas, () => drawPlot(canvas, plot, tip));
   return el(

@@ -54,7 +54,10 @@ const CELLS = {
       el(`span.part.${kind}.${part.tone}`, {}, CELLS[kind]?.(part, line) ?? breakableSizes(part.text)),
       " ",
     ]),
-  bar: (cell) => [styled("i.fill", {width: share(Math.min(cell.value / 100, 1))}), cell.text],
+  bar: ({text, value, shape: [part = value / 100]}) => [
+    styled("i.fill", {width: share(Math.min(part, 1))}),
+    text,
+  ],
   stack: (cell) => [
     el(
       "span.parts",
@@ -94,7 +97,7 @@ function neededWidth({title, kind, role, cells}) {
     .slice(0, 50)
     .map((text) => canvas.measureText(text.replace(/\d/g, 0)).width);
   const text = Math.max(0, ...widths) * 0.94 + (kind === "impl" ? 17 : 0);
-  return Math.ceil(Math.min(Math.max(text, heading, kind === "bar" ? 60 : 46), 420)) + PADDING;
+  return Math.ceil(Math.min(Math.max(text, heading, kind === "bar" ? 1.6 * text + 30 : 46), 420)) + PADDING;
 }
 
 function mergeColumns(columns) {
@@ -104,7 +107,7 @@ function mergeColumns(columns) {
       .filter(([, cell]) => !isBlank(cell));
     return {...cellOf(parts.map(([, cell]) => cell.text).join(" ")), parts};
   });
-  return {title: "row", kind: "merged", cells, width: STRETCHING.merged};
+  return {field: `row${columns.length}`, title: "row", kind: "merged", cells, width: STRETCHING.merged};
 }
 
 /** Where the leading values wouldn't be in sight, the names give up their columns for a shared one. */
@@ -112,7 +115,10 @@ function fitColumns(columns, room) {
   const withRole = (role) => columns.filter((column) => column.role === role);
   const total = (some) => some.reduce((sum, column) => sum + column.width, 0);
   const [keys, leads] = [withRole("key"), withRole("lead")];
-  if (total(keys) + total(leads) <= room || !keys.length) return columns;
+  if (total(keys) + total(leads) <= room || !keys.length) {
+    const last = columns.findLastIndex((column) => column.role);
+    return total(columns.slice(0, last + 1)) <= room ? columns : [...keys, ...leads, ...withRole("")];
+  }
   const tight = STRETCHING.merged + total(leads) > room;
   const names = leads.filter(({kind}) => tight && ["text", "code"].includes(kind));
   const values = leads.filter((column) => !names.includes(column));
@@ -133,13 +139,22 @@ function compareCells(a, b, direction) {
   return a.value - b.value || (a.text === b.text ? 0 : collator.compare(a.text, b.text));
 }
 
-function definitionOf({title, kind, width, cells}, index, filters) {
-  const compares = ["number", "bar"].includes(kind) && cells.some((cell) => cell.value !== null);
+/** One that isn't understood hides nothing. */
+function readFilter(query, column) {
+  try {
+    return {test: parseFilter(query, column)};
+  } catch ({message}) {
+    return {test: () => true, trouble: `The filter of ${column.title} is ignored. ${message}`};
+  }
+}
+
+function definitionOf(column, filters) {
+  const {field, title, kind, width} = column;
   let query, test;
   return {
-    field: `c${index}`,
-    title: String(index),
-    titleFormatter: () => el("span", {}, title),
+    field,
+    title: field,
+    titleFormatter: () => el("button", {title: "Sort"}, title),
     minWidth: width,
     ...(kind in STRETCHING ? {widthGrow: WRAPPING.includes(kind) ? 3 : 2} : {width}),
     cssClass: `${kind}-column`,
@@ -149,10 +164,10 @@ function definitionOf({title, kind, width, cells}, index, filters) {
     headerSortTristate: true,
     ...(filters && {
       headerFilter: "input",
-      headerFilterPlaceholder: compares ? "< or >" : "filter",
+      headerFilterPlaceholder: isNumeric(column) ? "< or >" : "filter",
       headerFilterParams: {elementAttributes: {"aria-label": `Filter by ${title}`}},
       headerFilterFunc: (typed, cell) => {
-        if (typed !== query) [query, test] = [typed, parseFilter(typed)];
+        if (typed !== query) [query, test] = [typed, readFilter(typed, column).test];
         return test(cell);
       },
     }),
@@ -162,6 +177,7 @@ function definitionOf({title, kind, width, cells}, index, filters) {
 function tableBlock({name, headings, lines, parts}, {opensRows = true} = {}) {
   const filters = lines.length > 3;
   const [grid, tally] = [el("div"), el("span", {role: "status"})];
+  const troubles = el("span.bad", {role: "alert"});
   const clear = el(
     "button.link",
     {hidden: true, onclick: () => table.clearHeaderFilter()},
@@ -170,19 +186,28 @@ function tableBlock({name, headings, lines, parts}, {opensRows = true} = {}) {
   const holder = el(`div.grid.${opensRows ? "opens" : ""}`, {}, grid);
   const tall = headings.some(({kind}) => ["stack", "box"].includes(kind)) ? 1.4 : 1;
   holder.style.minHeight = `${Math.min(HEAD_HEIGHT / (filters ? 1 : 2) + lines.length * LINE_HEIGHT * tall, TALLEST)}px`;
-  let table, columns;
+  let [table, columns, shown] = [null, [], []];
 
   function build() {
-    const shown = fitColumns(columns, holder.clientWidth - 18);
+    const initialSort = table?.getSorters().map(({field, dir}) => ({column: field, dir})) ?? [];
+    const initialHeaderFilter = table?.getHeaderFilters() ?? [];
+    const fitted = fitColumns(columns, holder.clientWidth - 18);
+    // A column that the reader sorts or filters by stays, even where the new layout has none.
+    const stays = ({field}) =>
+      !fitted.some((column) => column.field === field) &&
+      [...initialSort, ...initialHeaderFilter].some((use) => (use.column ?? use.field) === field);
+    shown = [...fitted, ...shown.filter(stays)];
     const data = lines.map(([row], line) => {
       const record = {id: line, row};
-      shown.forEach((column, index) => (record[`c${index}`] = column.cells[line]));
+      for (const {field, cells} of shown) record[field] = cells[line];
       return record;
     });
     table?.destroy();
     table = new Tabulator(grid, {
       data,
-      columns: shown.map((column, index) => definitionOf(column, index, filters)),
+      columns: shown.map((column) => definitionOf(column, filters)),
+      initialSort,
+      initialHeaderFilter: initialHeaderFilter.map(({field, value}) => ({field, value})),
       layout: "fitColumns",
       // Without a fixed height, a long table would be drawn whole before it is cut.
       ...(lines.length > 40 ? {height: TALLEST} : {maxHeight: TALLEST, renderVertical: "basic"}),
@@ -192,8 +217,12 @@ function tableBlock({name, headings, lines, parts}, {opensRows = true} = {}) {
     });
     table.on("dataFiltered", (_, rows) => {
       const all = lines.length.toLocaleString("en");
-      clear.hidden = rows.length === lines.length;
-      tally.textContent = `${clear.hidden ? "" : `${rows.length.toLocaleString("en")} of `}${all} lines`;
+      const typed = table.getHeaderFilters();
+      const read = ({field, value}) => readFilter(value, shown.find((each) => each.field === field));
+      troubles.textContent = typed.map((filter) => read(filter).trouble ?? "").join(" ").trim();
+      clear.hidden = !typed.length;
+      const left = rows.length < lines.length ? `${rows.length.toLocaleString("en")} of ` : "";
+      tally.textContent = `${left}${all} lines`;
     });
     return new Promise((done) => table.on("tableBuilt", done));
   }
@@ -201,11 +230,10 @@ function tableBlock({name, headings, lines, parts}, {opensRows = true} = {}) {
   whenSeen(holder, async () => {
     columns = headings.map((heading, index) => {
       const column = {...heading, cells: lines.map(([, cells]) => cellOf(cells[index]))};
-      return {...column, width: neededWidth(column)};
+      return {...column, field: `c${index}`, width: neededWidth(column)};
     });
     await build();
     holder.style.minHeight = "";
-    // A new table would lose the reader's sorting and filters, so only a new layout gets one.
     const layout = () =>
       fitColumns(columns, holder.clientWidth - 18)
         .map((column) => column.width)
@@ -219,7 +247,7 @@ function tableBlock({name, headings, lines, parts}, {opensRows = true} = {}) {
       lines.some(([, cells]) => cellOf(cells[stacked] ?? "").shape[index]) &&
       el("span", {}, styled("i.swatch", {background: PART_COLOURS[index]}), part),
   );
-  const foot = filters && el("div.note.tally", {}, tally, clear);
+  const foot = filters && el("div.note.tally", {}, tally, clear, troubles);
   return el(
     "div.table",
     {role: "group", ariaLabel: name},
