@@ -29,7 +29,8 @@ def test_documented_commands_work(page, tmp_path):
         require_hub_model(model)
     for text in blocks(page, "(?:python|yaml|text)"):
         if name := re.match(r"# (\w+\.\w+)\n", text):
-            (tmp_path / name[1]).write_text(text)
+            # Two of a model's blocks take the same steps as all of them.
+            (tmp_path / name[1]).write_text(text.replace("name: model,", "name: model, layers: 2,"))
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     for line in "".join(blocks(page, "sh")).splitlines():
         done = subprocess.run(
@@ -68,7 +69,9 @@ def test_links_lead_somewhere(page):
 @pytest.mark.slow
 def test_the_workflow_gates_and_posts_its_table(tmp_path, new_code, passes):
     (workflow,) = blocks("docs/how-to/gate-a-pull-request.md", "yaml")
-    steps = {s.get("name"): s.get("run") for s in yaml.safe_load(workflow)["jobs"]["benchmark"]["steps"]}
+    steps = {
+        s.get("name"): s.get("run") for s in yaml.safe_load(workflow)["jobs"]["benchmark"]["steps"]
+    }
     for side, code in {"old": "a @ b", "new": new_code}.items():
         (tmp_path / side).mkdir()
         (tmp_path / side / "k.py").write_text(f"def f(a, b):\n    return {code}\n")
@@ -80,7 +83,14 @@ def test_the_workflow_gates_and_posts_its_table(tmp_path, new_code, passes):
     script = f"gh() {{ cat $7 > posted.md; }}\n{steps['Measure'].replace('=5', '=1')}"
     script += f"code=0; {compare.strip()} || code=$?\n{steps['Post the table']}exit $code"
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    env = {"PATH": path, "GITHUB_STEP_SUMMARY": "summary.md", "NUMBER": "1", "GITHUB_REPOSITORY": "a/b"}
-    done = subprocess.run(["bash", "-eo", "pipefail", "-c", script], cwd=tmp_path, env=os.environ | env)
+    env = {
+        "PATH": path,
+        "GITHUB_STEP_SUMMARY": "summary.md",
+        "NUMBER": "1",
+        "GITHUB_REPOSITORY": "a/b",
+    }
+    done = subprocess.run(
+        ["bash", "-eo", "pipefail", "-c", script], cwd=tmp_path, env=os.environ | env
+    )
     assert (done.returncode == 0) == passes
     assert f"| {'same' if passes else 'broken'} |" in (tmp_path / "posted.md").read_text()

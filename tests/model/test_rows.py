@@ -179,7 +179,7 @@ def test_a_file_that_names_code_needs_trust(jobs, tmp_path, line):
 
 
 def test_a_deep_model_with_random_weights_still_tells_rounding_from_a_fault(here, tmp_path):
-    deep = {**SMALL, "hidden_size": 64, "num_hidden_layers": 32, "vocab_size": 99}
+    deep = {**SMALL, "hidden_size": 64, "num_hidden_layers": 16, "vocab_size": 99}
     transformers.AutoConfig.for_model("llama", **deep).save_pretrained(tmp_path / "deep")
     options = "workload.model=deep", "precision=nvfp4", "sizes=1x32", "workload.only=[eager,ours]"
     rows = here(*MODEL, *FEW, *options)

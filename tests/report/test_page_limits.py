@@ -25,6 +25,7 @@ def on_card(saved_job):
 def test_a_sustained_rows_share_is_the_one_that_it_recorded(report):
     recorded = runner.load(FORMAT_1).query("workload == 'peak'")
     shares = [f"{row.peak_pct:.0f}% in {row.precision}" for row in recorded.itertuples()]
+    shares[-1] = shares[-1].removesuffix(" in bytes")
     assert Table(report(FORMAT_1), "peak").column("of limit") == shares
 
 

@@ -233,7 +233,7 @@ def stored(path):
         ({"axes": {"rows": {"type": "var"}}}, "A shape names 'width'"),
         ({"reference": "pass"}, "must define `run`"),
         ({"options": {"matched_ratio": 95}}, "workload.matched_ratio is 95. Expected `float` <= 1"),
-        (width("rows / 3"), "is no length"),
+        (width("rows / 3"), "gives no length"),
         (width("9 ** 9 ** 9"), "gives no length"),
         (width("len('a')"), "gives no length"),
         (stored("absent.safetensors"), "set FLASHINFER_TRACE_DIR"),

@@ -39,12 +39,14 @@ def main() -> NoReturn:
     _prctl(_PR_SET_CHILD_SUBREAPER, 1)
     channel = socket.socket(fileno=int(sys.argv[1]))
     channel.set_inheritable(False)
+    gc.disable()  # Imports make no garbage, and looking for some takes a fifth of their time.
     from runner.execute.worker.tasks import work
 
     with suppress(ImportError):  # Once for all workers. It doesn't start the driver.
         importlib.import_module("cuda.bindings.driver")
     WATCH.look()  # Each worker then has only its own imports to look at.
     gc.freeze()  # A worker's collections then skip torch's objects, and copy none of their pages.
+    gc.enable()
     for line in filter(bytes.strip, channel.makefile("rb")):
         order = decode(line, Order)
         output = _Output(Path(order.log))

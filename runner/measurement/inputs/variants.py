@@ -53,7 +53,9 @@ def small_and_negative(inputs: InputSet) -> Iterator[InputSet]:
 
     def lower(values: Tensor, dtype: torch.dtype) -> Tensor | None:
         has_both = values.numel() >= _FEWEST_SIGNS and values.min() < 0 < values.max()
-        return values.abs() / -_REDUCTION if has_both and dtype.itemsize > 1 else None
+        if not has_both or dtype.itemsize == 1:
+            return None
+        return (values.abs() + values.abs().mean() / _REDUCTION) / -_REDUCTION
 
     return _together_then_alone(inputs, lower)
 
