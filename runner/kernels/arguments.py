@@ -52,3 +52,11 @@ def check_type(name: str, tensor: object, *dtypes: torch.dtype) -> None:
     # Its own address is null, and the data is in the tensors that it wraps.
     if not torch.compiler.is_compiling() and hasattr(tensor, "__tensor_flatten__"):
         raise TypeError(f"{name} is a {type(tensor).__name__}: pass the plain tensor inside it")
+
+
+def form_of(value: object) -> object:
+    """All that a check of it depends on."""
+    if value is None or not isinstance(value, Tensor):
+        return type(value)
+    layout = value.shape, value.stride(), value.data_ptr() % 16
+    return type(value), layout, value.dtype, value.device

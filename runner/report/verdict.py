@@ -20,6 +20,8 @@ from runner.store.migrate import COLD_METHOD_BIAS
 #: How far two runs' times may differ by luck: of one process each, and of any number.
 NOISE_FLOOR = {"cuda": 0.02, "cpu": 0.5}
 _DRIFT_FLOOR = {"cuda": 0.0, "cpu": math.log1p(0.05)}
+#: A host that adds this much to a time also slows whole runs down, which repeats can't show.
+_BUSY = 0.1
 #: Half of a false alarm in 100 is spent on each direction, and the threshold removes more.
 _CONFIDENCE = 0.995
 _MOST_REPEATS = 100
@@ -83,12 +85,14 @@ def judge(before: Result, after: Result, threshold: float) -> Judgement:
         floor = f"{NOISE_FLOOR[kind]:.0%}"
         methods.add(f"Intervals include a noise floor of {floor}; repeats=N measures the noise.")
     load = max(map(_made_by_the_host, (before.times, after.times))) if kind == "cpu" else 0.0
+    if load > _BUSY:
+        width = max(width, math.log1p(NOISE_FLOOR[kind]))
 
     verdict, needed = Verdict.SAME, max(abs(change), limit)
     if abs(change) > limit:
         verdict = Verdict.SLOWER if change > 0 else Verdict.FASTER
     why = _other_cold_method(before, after, change, verdict)
-    if not why and width >= needed:
+    if not why and width >= needed and load <= _BUSY:
         why = _repeats_to_settle(spread, _DRIFT_FLOOR[kind], needed, processes)
     if not why and width + load >= needed:
         why = "other work on the host moves the time that much: measure on a quieter one"

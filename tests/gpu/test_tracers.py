@@ -6,7 +6,14 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from runner.kernels import attention, fp8_gemm, nvfp4_pack, nvfp4_unpack, quantize_fp8
+from runner.kernels import (
+    attention,
+    fp8_gemm,
+    nvfp4_pack,
+    nvfp4_unpack,
+    quantize_fp8,
+    weight_only_gemm,
+)
 
 
 def gemm(x):
@@ -24,6 +31,10 @@ def attend(x):
 
 def round_trip(x):
     return nvfp4_unpack(*nvfp4_pack(x), shape=x.shape)
+
+
+def weight_only(x):
+    return weight_only_gemm(x, *nvfp4_pack(x.flip(0)))
 
 
 class Module(torch.nn.Module):
@@ -46,7 +57,7 @@ TRACERS = {
 }
 
 
-@pytest.fixture(params=[gemm, with_scale, attend, round_trip])
+@pytest.fixture(params=[gemm, with_scale, attend, round_trip, weight_only])
 def function(request):
     if torch.cuda.get_device_capability()[0] != 9:
         pytest.skip("needs Hopper")

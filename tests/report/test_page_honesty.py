@@ -114,8 +114,8 @@ def test_rivals_never_share_a_colour(report, saved_job):
         saved_job(name, *({"workload": name, "impl": impl} for impl in impls))
         for name, impls in groups.items()
     ]
-    marks = Table(report(*jobs), "c").node.locator(".mark path").all()
-    assert len({mark.get_attribute("fill") for mark in marks}) == 2
+    marks = Table(report(*jobs), "c").node.locator(".mark").all()
+    assert len({mark.evaluate("(each) => each.style.background") for mark in marks}) == 2
 
 
 def test_the_viewer_starts_with_the_rows_own_baseline(report, saved_job):

@@ -21,7 +21,7 @@ _LOOKS_GENERATED = re.compile(r"(?=.*\d)(?=.*[A-Za-z])\S{8,}")
 
 def credentials() -> dict[str, str]:
     """Those in the environment, and in the variables of the user's own modules."""
-    found = {}
+    found: dict[str, str] = {}
     for file in WATCH.found.files.values():
         module = sys.modules.get(file.name.removesuffix(".py").replace("/", "."))
         texts = ((n, v) for n, v in getattr(module, "__dict__", {}).items() if isinstance(v, str))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from runner.kernels.arguments import check_matrix, check_type, common_gpu
+from runner.kernels.arguments import check_matrix, check_type, common_gpu, form_of
 from runner.kernels.fp8 import tuning
 from runner.kernels.fp8.recipe import BLOCK, Launch, Recipe, Scaling
 from runner.kernels.integers import ceil_div
@@ -46,27 +46,13 @@ def _run(
     fast: bool,
 ) -> Tensor:
     # Checking and choosing cost the host more than launching, so they are done once per form.
-    form = _form(x8), _form(w8), _form(x_scales), _form(w_scales), _form(bias), fast
+    form = form_of(x8), form_of(w8), form_of(x_scales), form_of(w_scales), form_of(bias), fast
     if (launch := tuning.READY.get(form)) is None:
         launch = _prepare(x8, w8, x_scales, w_scales, bias, fast)
         if len(tuning.READY) >= _MOST_FORMS:
             tuning.READY.clear()
         tuning.READY[form] = launch
     return launch(x8, w8, x_scales, w_scales, bias)
-
-
-def _form(value: object) -> object:
-    """All that the checks depend on."""
-    if value is None or not isinstance(value, Tensor):
-        return type(value)
-    return (
-        type(value),
-        value.shape,
-        value.stride(),
-        value.dtype,
-        value.device,
-        value.data_ptr() % 16,
-    )
 
 
 def _prepare(

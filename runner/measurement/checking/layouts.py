@@ -21,7 +21,7 @@ _aten = torch.ops.aten
 def order_of(tensor: Tensor) -> list[int]:
     """Its axes, from the one whose steps in memory are longest."""
     axes = (axis for axis, length in enumerate(tensor.shape) if length > 1)
-    return sorted(axes, key=lambda axis: -tensor.stride(axis)) if is_dense(tensor) else []
+    return sorted(axes, key=lambda axis: -tensor.stride()[axis]) if is_dense(tensor) else []
 
 
 def laid_out_anew(answer: Callable[[], Outcome]) -> set[tuple[int, ...]]:

@@ -35,10 +35,9 @@ def breakdown_section(entries: Sequence[Entry]) -> Section | None:
         if blocks := [*_stages(rows), *_kinds(rows), *_kernels(rows), *_counters(rows)]:
             options.append((workload, [*answer, *blocks]))
             answers += answer
-    if not options:
-        return None
-    return Section(
-        "time", "Time", "Where does the time go?", answers, [Choice("Workload", options)]
+    title = "Where does the time go?"
+    return (
+        Section("time", "Time", title, answers, [Choice("Workload", options)]) if options else None
     )
 
 

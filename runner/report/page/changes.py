@@ -208,30 +208,24 @@ def _table(changes: Sequence[Change], differing: Mapping[tuple[Path, Path], str]
         if math.isnan(high):
             return units.BLANK
         ratios = (low, middle, middle, middle, high)
-        places = (0.5 + math.log(max(each, 1e-9)) / reach / 2 for each in ratios)
-        shape = tuple(round(min(max(place, 0), 1), 3) for place in places)
-        return Cell(
-            f"{low - 1:+.1%} to {high - 1:+.1%}", high / middle, verdict(change).tone, shape
-        )
+        shape = fields.box((math.log(max(each, 1e-9)) for each in ratios), reach)
+        text = f"{low - 1:+.1%} to {high - 1:+.1%}"
+        return Cell(text, high / middle, verdict(change).tone, shape)
 
     def note(change: Change) -> str:
         other = differing.get(change.jobs) and f"other {differing[change.jobs]}"
         return "; ".join(filter(None, [change.found.why, change.disturbances, other]))
 
-    table = fields.table(
-        "Changes",
-        changes,
-        [
-            *fields.keys([change.new for change in changes]),
-            Field("verdict", verdict, "text", "lead"),
-            Field("change", ratio, role="lead"),
-            Field("new", lambda each: fields.time_or_status(each.new), role="lead"),
-            Field("old", lambda each: fields.time_or_status(each.old)),
-            Field("old run", lambda each: each.old.run.name if differing else "", "text"),
-            Field("interval", interval, "box"),
-            Field("note", note, "prose"),
-        ],
-        in_details=True,
-    )
+    columns = [
+        *fields.keys([change.new for change in changes]),
+        Field("verdict", verdict, "text", "lead"),
+        Field("change", ratio, role="lead"),
+        Field("new", lambda each: fields.time_or_status(each.new), role="lead"),
+        Field("old", lambda each: fields.time_or_status(each.old)),
+        Field("old run", lambda each: each.old.run.name if differing else "", "text"),
+        Field("interval", interval, "box"),
+        Field("note", note, "prose"),
+    ]
+    table = fields.table("Changes", changes, columns, in_details=True)
     table.old_rows = [change.old.number for change in changes]
     return table

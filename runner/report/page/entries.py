@@ -31,8 +31,12 @@ class Entry(Result):
     #: For a sentence about the row, if its workload has several runs.
     in_run: str = ""
     kept_folders: int = 0
-    #: The fastest other implementation on its case.
+    #: The fastest other implementation on its case, and its speed over that one's.
     rival: Entry | None = None
+    lead: float = 1.0
+    lead_margin: float = 0.0
+    wins: bool = False
+    loses: bool = False
 
     @cached_property
     def doubt(self) -> str:
@@ -45,22 +49,10 @@ class Entry(Result):
     def competes(self) -> bool:
         return self.is_ranked and not self.doubt
 
-    @property
-    def lead(self) -> float:
-        """Its speed over its rival's."""
-        return self.rival.median_s / self.median_s if self.rival else 1.0
-
-    @property
-    def lead_margin(self) -> float:
-        return max(math.hypot(self.width, self.rival.width), LEAST_MARGIN) if self.rival else 0.0
-
-    @property
-    def wins(self) -> bool:
-        return math.log(self.lead) > self.lead_margin
-
-    @property
-    def loses(self) -> bool:
-        return math.log(self.lead) < -self.lead_margin
+    def face(self, rival: Entry) -> None:
+        self.rival, self.lead = rival, rival.median_s / self.median_s
+        self.lead_margin = margin = max(math.hypot(self.width, rival.width), LEAST_MARGIN)
+        self.wins, self.loses = math.log(self.lead) > margin, math.log(self.lead) < -margin
 
     def figure(self, column: str) -> float | None:
         """None unless it is a finite number, as a workload may put anything in a metric."""
@@ -118,7 +110,8 @@ def entries_of(results: Sequence[Result], runs: Sequence[Run]) -> list[Entry]:
     for contest in grouped((e for e in entries if e.competes), lambda e: e.contest).values():
         best = sorted(leaders(contest), key=lambda entry: entry.median_s)[:2]
         for entry in contest:
-            entry.rival = next((each for each in best if each.row.impl != entry.row.impl), None)
+            if others := [each for each in best if each.row.impl != entry.row.impl]:
+                entry.face(others[0])
     candidates = ["device_name", "precision", *further_keys(results), "mode", "regime"]
     for members in grouped(entries, lambda entry: entry.row.workload).values():
         conditions = varying(members, [*candidates, *_note_fallbacks(members)])

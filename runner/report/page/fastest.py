@@ -25,10 +25,8 @@ def fastest_section(entries: Sequence[Entry], limits: Mapping[Entry, Limit]) -> 
     for workload, rows in grouped(entries, lambda entry: entry.row.workload).items():
         best = leaders(rows)
         answers.append(Text(answer(best), "answer", subject=workload))
-        blocks += [
-            Text(workload, "heading"),
-            Text(" · ".join(shared_settings(rows, ("label", "workload")))),
-        ]
+        settings = " · ".join(shared_settings(rows, ("label", "workload")))
+        blocks += [Text(workload, "heading"), Text(settings)]
         blocks += [Text(answers[-1].text, "answer"), *scaling_plots(best)]
         blocks += [_table(workload, rows, limits), *standings_view(best), *totals_view(best)]
         blocks += [*tuning_view(rows), *modes_view(best)]

@@ -133,3 +133,7 @@ def stack(shares: Sequence[float], parts: Sequence[str]) -> Cell:
     ranked = sorted(zip(shares, parts, strict=True), reverse=True)
     text = ", ".join(f"{part} {share:.0%}" for share, part in ranked if share >= 0.005)
     return Cell(text, None, "", tuple(round(max(share, 0), 4) for share in shares))
+
+
+def box(ends: Iterable[float], reach: float) -> tuple[float, ...]:
+    return tuple(round(min(max(0.5 + end / reach / 2, 0), 1), 3) for end in ends)

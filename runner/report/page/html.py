@@ -67,9 +67,8 @@ def render_report(paths: Sequence[Path], warn: Warn) -> str:
     }
     environment = jinja2.Environment(autoescape=True, trim_blocks=True)
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    return environment.from_string(_read("static/page.html.jinja")).render(
-        page=msgspec.to_builtins(page), read=_read
-    )
+    template = environment.from_string(_read("static/page.html.jinja"))
+    return template.render(page=msgspec.to_builtins(page), read=_read)
 
 
 def _read(name: str) -> str:

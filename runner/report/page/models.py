@@ -16,11 +16,11 @@ from runner.report.page.blocks import (
     Plots,
     Point,
     Section,
-    Series,
     Text,
 )
 from runner.report.page.entries import Entry
 from runner.report.page.fields import Field
+from runner.report.page.series import series_of
 from runner.report.parts import ABOUT_PARTS
 from runner.report.selection import grouped, leaders
 
@@ -183,7 +183,7 @@ def _parts(rows: Sequence[Entry], named: Sequence[str]) -> Iterator[Block]:
 
 def _quality(rows: Sequence[Entry]) -> Iterator[Block]:
     """A sweep over precisions shares its plots."""
-    plots = []
+    plots: list[Plot] = []
     measured = (row for row in rows if row.competes and row.row.error is not None)
     for same in grouped(measured, lambda row: (_model_of(row), row.place)).values():
         if not any(_is_quantized(row, same[0]) for row in same):
@@ -196,11 +196,9 @@ def _quality(rows: Sequence[Entry]) -> Iterator[Block]:
             text = f"{row.row.impl} {row.computes_in}"
             return Point(row.figure(cost) or 0, row.figure(rate) or 0, row.number, text)
 
-        by_impl = grouped(same, lambda row: row.row.impl).items()
-        series = [Series(impl, impl, list(map(point, own))) for impl, own in by_impl]
         x = Axis(f"{title} from the unchanged model (less is better)", span=[0])
         y = Axis(units.heading(rate), "s" if rate == "median_s" else "", span=[0])
-        plots.append(Plot(same[0].place, x, y, series, form="labelled"))
+        plots += (Plot(same[0].place, x, y, s, form="labelled") for s in series_of(same, point))
     if plots:
         yield Text("Speed against quality", "subheading")
         yield Plots(plots)

@@ -15,7 +15,6 @@ from runner.report.page.blocks import (
     Plots,
     Point,
     Section,
-    Series,
     Table,
     Text,
 )
@@ -23,7 +22,7 @@ from runner.report.page.entries import Entry
 from runner.report.page.fields import Field
 from runner.report.page.limits import Limit
 from runner.report.page.phrases import listed
-from runner.report.page.scaling import MOST_SERIES
+from runner.report.page.series import series_of
 from runner.report.selection import grouped, leaders
 from runner.report.units import count
 
@@ -128,13 +127,10 @@ def _plots(rows: Sequence[Entry], limits: Mapping[Entry, Limit]) -> tuple[list[P
     drawn = {row: None for row in rows if limits[row].share or row in sustained}
     plots = []
     for group in sorted(grouped(drawn, roofs).values(), key=len, reverse=True):
-        by_impl = list(grouped(group, lambda row: row.row.impl).values())
-        for start in range(0, len(by_impl), MOST_SERIES):
-            some = by_impl[start : start + MOST_SERIES]
-            if has_own_roof(group[0]):
-                plots.append(_shares_plot(some, limits))
-            else:
-                plots.append(_plot(some, limits, sustained.get(group[0])))
+        if has_own_roof(group[0]):
+            plots += _shares_plots(group, limits)
+        else:
+            plots += _rooflines(group, limits, sustained.get(group[0]))
     return plots, [row for row in rows if row not in drawn]
 
 
@@ -148,24 +144,23 @@ def _reading(row: Entry, limit: Limit) -> str:
     return _rate(row.rate or 0, row.unit).text + share
 
 
-def _shares_plot(by_impl: Sequence[list[Entry]], limits: Mapping[Entry, Limit]) -> Plot:
+def _shares_plots(rows: Sequence[Entry], limits: Mapping[Entry, Limit]) -> list[Plot]:
     """Under load each row has its own clock, and so its own roof. Shares put them on one scale."""
 
     def point(row: Entry) -> Point:
         limit = limits[row]
         return Point(row.row.flops or 0, 100 * (limit.share or 0), row.number, _reading(row, limit))
 
-    series = [Series(own[0].row.impl, own[0].row.impl, list(map(point, own))) for own in by_impl]
     x, y = Axis("operations in a call", log=True), Axis("share of the limit", "%", span=[0])
     guide = Guide("the limit at each row's own clock", [100])
-    return Plot(_title(by_impl[0][0]), x, y, series, [guide])
+    return [Plot(_title(rows[0]), x, y, series, [guide]) for series in series_of(rows, point)]
 
 
-def _plot(
-    by_impl: Sequence[list[Entry]], limits: Mapping[Entry, Limit], sustained: float | None
-) -> Plot:
+def _rooflines(
+    rows: Sequence[Entry], limits: Mapping[Entry, Limit], sustained: float | None
+) -> list[Plot]:
     """A roofline. Where one roof applies alone, the rate is drawn against the work of a call."""
-    first = by_impl[0][0]
+    first = rows[0]
     compute, memory = limits[first].compute, limits[first].memory
     unit, work = first.unit, "flops" if first.row.flops else "bytes"
 
@@ -173,7 +168,6 @@ def _plot(
         x = row.columns[work] / row.row.bytes if compute and memory else row.columns[work]
         return Point(x, row.rate or 0, row.number, _reading(row, limits[row]))
 
-    series = [Series(own[0].row.impl, own[0].row.impl, list(map(point, own))) for own in by_impl]
     x = Axis("operations in a call" if work == "flops" else "bytes in a call", log=True)
     y = Axis(unit, span=[0])
     guides = [
@@ -183,7 +177,7 @@ def _plot(
     ]
     if compute and memory:
         ridge = compute.rate / memory.rate
-        ends = [ridge / 4, *(point.x for each in series for point in each.points)]
+        ends = [ridge / 4, *(point(row).x for row in rows)]
         left, right = min(ends) / 2, max(ridge, *ends) * 2
         top = compute.rate / 1e12
         guides[0].x, guides[0].y = [ridge, right], [top, top]
@@ -192,4 +186,4 @@ def _plot(
     if sustained:
         name = f"{_rate(sustained, unit).text}, sustained here, which a burst can pass"
         guides.append(Guide(name, [sustained], dotted=True))
-    return Plot(_title(first), x, y, series, guides)
+    return [Plot(_title(first), x, y, series, guides) for series in series_of(rows, point)]

@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from operator import attrgetter
 
 from runner.report import units
 from runner.report.history import METHOD
-from runner.report.page.blocks import Axis, Block, Choice, Guide, Plot, Plots, Point, Series
+from runner.report.page.blocks import Axis, Block, Choice, Guide, Plot, Plots, Point
 from runner.report.page.entries import Entry
 from runner.report.page.phrases import listed
+from runner.report.page.series import series_of
 from runner.report.selection import grouped, varying
 from runner.report.tables import speedup_text
 
-MOST_SERIES = 6
 #: `static/plots.js` draws no intervals for a longer series.
 MOST_BARS = 40
 _MOST_RANKED = 12
+_BY_SIZE = attrgetter("volume", "place")
 #: As many as the page shows at first.
 _MOST_ON_ONE_SCALE = 6
 
@@ -67,7 +70,6 @@ def _plots(
     folded = len(rows) <= 2 * len(facets) and len(facets) > 2 * len({row.run for row in rows})
     if folded:
         facets = grouped(rows, lambda row: (row.run, ""))
-    readings = {row: read(row) for row in rows}
     methods = [name for name in varying(rows, METHOD) if name not in rows[0].conditions]
 
     def place(row: Entry) -> str:
@@ -76,24 +78,16 @@ def _plots(
     plots = []
     for (run, setting), members in facets.items():
         # Cases keep the order of their run, and sizes rise.
-        ordered = members if folded or members[0].row.case else sorted(members, key=_by_size)
+        ordered = members if folded or members[0].row.case else sorted(members, key=_BY_SIZE)
         places = {name: index for index, name in enumerate(dict.fromkeys(map(place, ordered)))}
         ranked = len(places) <= _MOST_RANKED
-        series = []
-        for impl, own in grouped(ordered, lambda row: row.row.impl).items():
-            points = [_point(row, places[place(row)], readings[row]) for row in own]
-            series.append(Series(impl, impl, points, joined=not (ranked or own[0].row.case)))
         method = members[0].describe(n for n in methods if not varying(members, [n]))
         name = " · ".join(filter(None, [run.name, setting, method]))
         baseline = listed(row.row.baseline for row in members)
-        for start in range(0, len(series), MOST_SERIES):
-            plot = Plot(
-                name,
-                Axis(labels=list(places)),
-                Axis(title, unit),
-                series[start : start + MOST_SERIES],
-                form="ranking" if ranked else "points",
-            )
+        point = partial(_point, read, lambda row, places=places: places[place(row)])
+        for series in series_of(ordered, point, joined=not (ranked or members[0].row.case)):
+            plot = Plot(name, Axis(labels=list(places)), Axis(title, unit), series)
+            plot.form = "ranking" if ranked else "points"
             if unit == "×":
                 plot.guides, plot.loss_below = [Guide(f"{baseline}, the baseline", [1])], 1
             plots.append(plot)
@@ -103,9 +97,9 @@ def _plots(
     return plots
 
 
-def _point(row: Entry, place: int, reading: Reading) -> Point:
-    value, text, interval = reading
-    return Point(place, value, row.number, text, interval, row.loses and not row.is_baseline)
+def _point(read: Callable[[Entry], Reading], place: Callable[..., int], row: Entry) -> Point:
+    value, text, interval = read(row)
+    return Point(place(row), value, row.number, text, interval, row.loses and not row.is_baseline)
 
 
 def _share_a_scale(plots: Sequence[Plot]) -> None:
@@ -118,7 +112,3 @@ def _share_a_scale(plots: Sequence[Plot]) -> None:
     span = [min(reach), max(reach), *([1.0] if unit == "×" else [] if log else [0.0])]
     for plot in plots:
         plot.y.log, plot.y.span = log, span
-
-
-def _by_size(row: Entry) -> tuple[float, str]:
-    return row.volume, row.place

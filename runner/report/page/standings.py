@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from runner.report import units
 from runner.report.page import fields
-from runner.report.page.blocks import Block, Cell, Text
+from runner.report.page.blocks import Block, Cell, Text, Tone
 from runner.report.page.entries import Entry
 from runner.report.page.fields import Field
 from runner.report.page.phrases import listed
@@ -39,10 +39,6 @@ class Standing(NamedTuple):
     def gains(self) -> list[Entry]:
         """Its rows that have a speed-up. A baseline has none."""
         return [row for row in self.rows if row.speedup and not row.is_baseline]
-
-    @property
-    def geomean(self) -> float | None:
-        return geometric_mean(row.speedup or 1 for row in self.gains) if self.gains else None
 
 
 def _standings(rows: Sequence[Entry]) -> list[Standing]:
@@ -79,8 +75,7 @@ def _outcome(rows: Sequence[Entry]) -> Iterator[str]:
         text += f", with {ties:,} too close to call" if ties else ""
     yield f"{text}{rows[0].in_run}."
     rivals = [each for each in standings if each.gains]
-    for standing in rivals[:_MOST_ACCOUNTS]:
-        yield _account(standing, is_brief=standing is not rivals[0])
+    yield from (_account(each, each is not rivals[0]) for each in rivals[:_MOST_ACCOUNTS])
     if others := [each.first.row.impl for each in rivals[_MOST_ACCOUNTS:] if each.losses]:
         yield f"More losses: {listed(others)}."
 
@@ -89,7 +84,9 @@ def _account(standing: Standing, is_brief: bool) -> str:
     """Its losses come first, and its best rival before the baseline."""
     rows, impl, baseline = standing.rows, standing.first.row.impl, standing.gains[0].row.baseline
     rivals = {row.rival.row.impl for row in rows if row.rival}
-    speeds = f"{standing.geomean:.2f}× as fast as {baseline}"
+    speeds = (
+        f"{geometric_mean(row.speedup or 1 for row in standing.gains):.2f}× as fast as {baseline}"
+    )
     if rivals != {baseline}:
         rival = "its best rival" if len(rivals) > 1 else next(iter(rivals))
         speeds = f"{standing.lead:.2f}× as fast as {rival}, and {speeds}"
@@ -122,9 +119,8 @@ def standings_view(best: Sequence[Entry]) -> Iterator[Block]:
     if not any(line.rows[1:] for line in lines):
         return
 
-    def losses(line: Standing) -> Cell:
-        lost = len(line.losses)
-        return Cell(f"{lost} of {len(line.rows)}", lost, "bad" if lost and line.gains else "")
+    def tally(line: Standing, number: int, tone: Tone = "") -> Cell:
+        return Cell(f"{number} of {len(line.rows)}", number, tone if number and line.gains else "")
 
     def end(index: int, title: str) -> Field:
         return Field(title, lambda line: fields.gain((r := line.rows[index]).lead, r.lead_margin))
@@ -135,10 +131,8 @@ def standings_view(best: Sequence[Entry]) -> Iterator[Block]:
 
     columns = [
         *fields.keys([line.first for line in lines], without=("case", "size", "params")),
-        Field("loses", losses, role="lead"),
-        Field(
-            "wins", lambda line: Cell(f"{line.wins} of {len(line.rows)}", line.wins), role="lead"
-        ),
+        Field("loses", lambda line: tally(line, len(line.losses), "bad"), role="lead"),
+        Field("wins", lambda line: tally(line, line.wins), role="lead"),
         end(0, "worst"),
         Field("geomean", lead),
         end(-1, "best"),

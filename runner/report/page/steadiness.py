@@ -10,7 +10,7 @@ from runner.report.page.blocks import Axis, Block, Cell, Fold, Plot, Plots, Poin
 from runner.report.page.entries import Entry
 from runner.report.page.fields import Field
 from runner.report.page.phrases import listed
-from runner.report.page.scaling import MOST_SERIES
+from runner.report.page.series import MOST_SERIES
 from runner.report.selection import grouped
 from runner.statistics import percentiles
 
@@ -32,7 +32,7 @@ def spread_view(rows: Sequence[Entry]) -> Iterator[Block]:
 
     def draw(line: tuple[Entry, list[float]]) -> Cell:
         low, *_, high = box = line[1]
-        shape = tuple(round(min(max(0.5 + end / reach / 2, 0), 1), 3) for end in box)
+        shape = fields.box(box, reach)
         return Cell(f"{low:+.1%} to {high:+.1%}", round(100 * (high - low), 3), "", shape)
 
     columns = [

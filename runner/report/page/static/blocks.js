@@ -1,46 +1,29 @@
 // Draws each kind of block that blocks.py defines.
 
-const TEXT_TAGS = {
-  heading: "h3",
-  subheading: "h4",
-  answer: "p.answer",
-  note: "p.note",
-  code: "pre",
-};
+const TAGS = {heading: "h3", subheading: "h4", answer: "p.answer", note: "p.note", code: "pre"};
 
 function commandLine(command) {
-  const text = el("code", {}, command);
-  const copy = el("button", {}, "Copy");
+  const text = el("code", command);
+  const copy = el("button", "Copy");
   copy.onclick = async () => {
-    getSelection().selectAllChildren(text); // Enough for Ctrl-C, where the clipboard is closed to us.
-    const copied = await navigator.clipboard?.writeText(command).then(
-      () => true,
-      () => false,
-    );
-    if (copied) copy.textContent = "Copied";
+    getSelection().selectAllChildren(text); // Enough for Ctrl-C, if the clipboard is closed.
+    const confirm = () => (copy.textContent = "Copied");
+    await navigator.clipboard?.writeText(command).then(confirm, () => {});
   };
-  return el("div.command", {}, text, copy);
+  return el("div.command", text, copy);
 }
 
 const BLOCKS = {
   text: ({text, style, tone, subject}) =>
     style === "command"
       ? commandLine(text)
-      : el(`${TEXT_TAGS[style]}.${tone}`, {}, subject && el("b", {}, `${subject}: `), text),
+      : el(`${TAGS[style]}.${tone}`, subject && el("b", `${subject}: `), text),
 
   facts: ({pairs}) =>
-    el(
-      "dl",
-      {},
-      pairs.map(([name, value]) => el("div", {}, el("dt", {}, name), el("dd", {}, value))),
-    ),
+    el("dl", pairs.map(([name, text]) => el("div", el("dt", name), el("dd", text)))),
 
   fold({title, hint, blocks}) {
-    const fold = el(
-      "details",
-      {},
-      el("summary", {}, title, hint && el("span.note", {}, ` ${hint}`)),
-    );
+    const fold = el("details", el("summary", title, hint && el("span.note", ` ${hint}`)));
     fold.addEventListener("toggle", () => fold.append(...drawBlocks(blocks)), {once: true});
     return fold;
   },
@@ -55,7 +38,7 @@ const BLOCKS = {
     if (!fitsButtons) show(0);
     const control = (fitsButtons ? switcher : select)(label, names, show);
     control.hidden = fitsButtons && names.length === 1;
-    return el("div", {}, control, body);
+    return el("div", control, body);
   },
 
   table: tableBlock,

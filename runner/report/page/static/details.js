@@ -22,32 +22,22 @@ function ownTable(table, number) {
     lines: lines.map(([row, cells]) => [row, kept.map((index) => cells[index])]),
   };
   const links = table.old_rows.filter((_, line) => table.lines[line][0] === number).map(oldRowLink);
-  return [el("h4", {}, table.name), tableBlock(own, {opensRows: false}), ...links];
+  return [el("h4", table.name), tableBlock(own, {opensRows: false}), ...links];
 }
 
 function oldRowLink(number) {
   const {name, run} = PAGE.details.rows[number];
   const link = el("button.link", {onclick: () => showRow(number)}, `${name}, from the run ${run}`);
-  return el("p.note", {}, "The old row: ", link);
+  return el("p.note", "The old row: ", link);
 }
 
 function samplesPlot({samples, stride, impl}, number) {
   const text = (seconds) => {
-    const [unit, scale] = [
-      ["s", 1],
-      ["ms", 1e-3],
-      ["µs", 1e-6],
-    ].find(([, least]) => seconds >= least) ?? ["ns", 1e-9];
-    return `${Number((seconds / scale).toPrecision(4))} ${unit}`;
+    const [unit, size] = Object.entries(SCALES.time).find(([, at]) => seconds >= at) ?? ["s", 1];
+    return `${Number((seconds / size).toPrecision(4))} ${unit.replace("u", "µ")}`;
   };
   const axis = (title, unit) => ({title, unit, log: false, labels: [], span: []});
-  const points = samples.map((seconds, index) => [
-    index * stride + 1,
-    seconds,
-    number,
-    text(seconds),
-    [],
-  ]);
+  const points = samples.map((each, index) => [index * stride + 1, each, number, text(each), []]);
   return {
     title: `Samples in the order taken${stride > 1 ? `, one in ${stride}` : ""}`,
     x: axis("sample", ""),
@@ -72,10 +62,10 @@ function showRow(number) {
   openDialog(
     "details",
     row.name,
-    el("p.answer", {}, row.outcome),
-    row.notes.map((note) => el("p.note.unsure", {}, note)),
-    el("h4", {}, `From the run ${row.run}`),
-    command ? commandLine(command) : el("p.note", {}, "A run of runner.bench can't be reproduced."),
+    el("p.answer", row.outcome),
+    row.notes.map((note) => el("p.note.unsure", note)),
+    el("h4", `From the run ${row.run}`),
+    command ? commandLine(command) : el("p.note", "A run of runner.bench can't be reproduced."),
     blocks.filter((block) => block.in_details).flatMap((table) => ownTable(table, number)),
     plotsBlock({plots: [...(row.samples.length > 1 ? [samplesPlot(row, number)] : []), ...plots]}),
     BLOCKS.fold({title: "Every column", blocks: [{type: "facts", pairs}]}),

@@ -1,18 +1,14 @@
 // Elements are made here and nowhere else, so that no text is ever read as HTML.
 
-/** `name` is a tag with its classes, as in "p.note". Strings among the children become text. */
-function el(name, properties, ...children) {
+/** `name` is a tag with its classes, as in "p.note". Objects give properties, and strings text. */
+function el(name, ...parts) {
   const [tag, ...classes] = name.split(".");
-  const node = Object.assign(document.createElement(tag), properties);
+  const node = document.createElement(tag);
   node.classList.add(...classes.filter(Boolean));
-  for (const child of children.flat()) if (child) node.append(child);
-  return node;
-}
-
-function svg(tag, attributes, ...children) {
-  const node = document.createElementNS("http://www.w3.org/2000/svg", tag);
-  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
-  node.append(...children);
+  for (const part of parts.flat().filter(Boolean)) {
+    if (part.constructor !== Object) node.append(part);
+    else Object.assign(node, part);
+  }
   return node;
 }
 
@@ -20,7 +16,7 @@ function select(label, names, onChange, chosen = 0) {
   const options = names.map((name, value) => el("option", {value}, name));
   const menu = el("select", {onchange: () => onChange(Number(menu.value))}, options);
   menu.value = chosen;
-  return el("label.select", {}, label, menu);
+  return el("label.select", label, menu);
 }
 
 /** Buttons of which one is pressed. It calls `onChange` for the first at once. */
@@ -82,8 +78,8 @@ let isLeaving = false;
 
 function openDialog(kind, title, ...content) {
   const close = el("button.close", {onclick: () => dialog.close()}, "Close");
-  const head = el("header", {}, el("h2", {}, title), close);
-  const dialog = el(`dialog.${kind}`, {ariaLabel: title}, head, el("div.content", {}, ...content));
+  const head = el("header", el("h2", title), close);
+  const dialog = el(`dialog.${kind}`, {ariaLabel: title}, head, el("div.content", ...content));
   dialog.onclick = (event) => event.target === dialog && dialog.close();
   dialog.onclose = () => {
     discard(dialog);

@@ -1,28 +1,19 @@
 // What a reader may type under a column's heading.
 
-/** Each unit's quantity, and its size in that quantity's values. */
-const UNITS = new Map(
-  Object.entries({
-    time: {s: 1, ms: 1e-3, us: 1e-6, ns: 1e-9},
-    bytes: {b: 1, kib: 2 ** 10, mib: 2 ** 20, gib: 2 ** 30},
-    energy: {j: 1, mj: 1e-3, uj: 1e-6},
-  }).flatMap(([kind, sizes]) => Object.entries(sizes).map(([unit, size]) => [unit, [kind, size]])),
-);
-const COMPARISONS = {
-  "<": (sign) => sign < 0,
-  "<=": (sign) => sign <= 0,
-  ">": (sign) => sign > 0,
-  ">=": (sign) => sign >= 0,
-  "=": (sign) => sign === 0,
+const SCALES = {
+  time: {s: 1, ms: 1e-3, us: 1e-6, ns: 1e-9},
+  bytes: {b: 1, kib: 2 ** 10, mib: 2 ** 20, gib: 2 ** 30},
+  energy: {j: 1, mj: 1e-3, uj: 1e-6},
 };
 const NUMBER = String.raw`[-+]?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+|(?=\.\d))(?:\.\d*)?(?:e[-+]?\d+)?`;
 
 const plain = (text) => text.toLowerCase().replace(/[µμ]/g, "u").replace(/[▲▼] ?/g, "");
 
 function amountOf(digits, unit) {
-  const [kind, size] = UNITS.get(unit) ?? [unit === "x" ? "×" : unit, 1];
+  const scale = Object.keys(SCALES).find((name) => Object.hasOwn(SCALES[name], unit));
   const number = Number(digits.replaceAll(",", ""));
-  return {number, kind, value: number * size};
+  const kind = scale ?? unit.replace(/^x$/, "×");
+  return {number, kind, value: number * (SCALES[scale]?.[unit] ?? 1)};
 }
 
 /** A cell counts as what it shows, so that a value typed from the page is equal to it. */
@@ -71,14 +62,14 @@ function parseTerm(term, column) {
 
 function comparison(sign, typed, column, term) {
   const known = column.cells.filter((cell) => cell.value !== null);
-  if (!known.length) throw new Error(`This column has no numbers to compare with “${term}”.`);
+  if (!known.length) throw new Error(`It has no numbers to compare with “${term}”.`);
   const fits = (cell) => (shownAmount(cell).kind ?? "").startsWith(typed.kind);
-  if (typed.kind && !known.some(fits)) throw new Error(`This column isn't in the unit of “${term}”.`);
+  if (typed.kind && !known.some(fits)) throw new Error(`It isn't in the unit of “${term}”.`);
   // Without a unit, an equal value has the same digits, and a bound is in seconds or bytes.
   const key = sign === "=" && !typed.kind ? "number" : "value";
   return (cell) => {
     const gap = shownAmount(cell)[key] - typed[key];
     const isEqual = Math.abs(gap) <= 1e-9 * Math.abs(typed[key]);
-    return cell.value !== null && fits(cell) && COMPARISONS[sign](isEqual ? 0 : Math.sign(gap));
+    return cell.value !== null && fits(cell) && sign.includes(isEqual ? "=" : gap < 0 ? "<" : ">");
   };
 }

@@ -2,16 +2,7 @@
 
 // No red or green, which stand for losses and wins. The counts have no common factor, so the
 // pairs of a colour and a marker repeat only after 56 implementations.
-const COLOURS = [
-  "#0072b2",
-  "#e08a00",
-  "#8e44ad",
-  "#00a3a3",
-  "#d6589f",
-  "#7a4b1f",
-  "#1b2a49",
-  "#8a9a00",
-];
+const COLOURS = "#0072b2 #e08a00 #8e44ad #00a3a3 #d6589f #7a4b1f #1b2a49 #8a9a00".split(" ");
 const MARKERS = {
   circle: "M1 6a5 5 0 1 0 10 0a5 5 0 1 0-10 0",
   square: "M1.5 1.5h9v9h-9z",
@@ -22,16 +13,7 @@ const MARKERS = {
   x: "M3 0l3 3 3-3 3 3-3 3 3 3-3 3-3-3-3 3-3-3 3-3-3-3z",
 };
 /** For the parts of a stacked bar. They are paler, so as not to be taken for implementations. */
-const PART_COLOURS = [
-  "#80b1d3",
-  "#fdb462",
-  "#bc80bd",
-  "#8dd3c7",
-  "#b3de69",
-  "#fccde5",
-  "#ffed6f",
-  "#c8ccd0",
-];
+const PART_COLOURS = "#80b1d3 #fdb462 #bc80bd #8dd3c7 #b3de69 #fccde5 #ffed6f #c8ccd0".split(" ");
 const IMPLS = numberImpls(PAGE.rivals);
 
 /** `rivals` lists each workload's implementations, which get different colours while they last. */
@@ -58,6 +40,6 @@ function styleOf(impl) {
 
 function markOf(impl) {
   const {color, symbol} = styleOf(impl);
-  const shape = svg("path", {d: MARKERS[symbol], fill: color});
-  return svg("svg", {class: "mark", viewBox: "0 0 12 12", "aria-hidden": true}, shape);
+  const style = `background: ${color}; clip-path: path("${MARKERS[symbol]}")`;
+  return el("i.mark", {style});
 }

@@ -1,4 +1,4 @@
-// Plots, on Plotly. Titles, legends and hovers are our own elements, which wrap instead of being cut.
+// Plots, on Plotly. Titles, legends and hovers are our own elements, so that they can wrap.
 
 const PLOTS_AT_FIRST = 6;
 const LONGEST_LABEL = 22;
@@ -79,6 +79,7 @@ function traceOf({impl, points, joined}, order, plot) {
   const [places, values] = [each(([x]) => x + offset), each(([, y]) => y)];
   const {color, symbol} = styleOf(impl);
   const few = points.length <= 40;
+  const hasText = downwards || plot.form === "labelled";
   const bars = {
     array: each(([, y, , , ends]) => (ends.length ? ends[1] - y : null)),
     arrayminus: each(([, y, , , ends]) => (ends.length ? y - ends[0] : null)),
@@ -89,13 +90,9 @@ function traceOf({impl, points, joined}, order, plot) {
   };
   return {
     ...(downwards ? {x: values, y: places, error_x: bars} : {x: places, y: values, error_y: bars}),
-    mode: ["ranking", "labelled"].includes(plot.form)
-      ? "markers+text"
-      : !joined
-        ? "markers"
-        : plot.form === "trace" && !few
-          ? "lines"
-          : "lines+markers",
+    mode: [plot.form === "trace" && !few ? "" : "markers", joined && "lines", hasText && "text"]
+      .filter(Boolean)
+      .join("+"),
     text: each(([, , , text]) => ` ${escaped(text.replace(/ (±.*|TFLOPS|TOPS|GB\/s)$/, ""))}`),
     textposition: "top right",
     textfont: {size: 11, color: "#3d444d"},
@@ -129,17 +126,9 @@ function shapesOf(plot, valueAxis) {
   const bottom = plot.y.log ? 10 ** valueAxis.range[0] : valueAxis.range[0];
   if (plot.loss_below)
     shapes.unshift({...band("rgba(207,34,46,.07)"), ...across(bottom, plot.loss_below)});
+  const rule = {...line, layer: "below", line: {color: GRID, width: 1}, xref: "paper"};
   for (let place = 0.5; downwards && place < plot.x.labels.length - 1; place++) {
-    shapes.push({
-      ...line,
-      layer: "below",
-      line: {color: GRID, width: 1},
-      xref: "paper",
-      x0: 0,
-      x1: 1,
-      y0: place,
-      y1: place,
-    });
+    shapes.push({...rule, x0: 0, x1: 1, y0: place, y1: place});
   }
   return shapes;
 }
@@ -178,24 +167,19 @@ async function drawPlot(canvas, plot, tip) {
     dragmode: matchMedia("(pointer: fine)").matches && "zoom",
   };
   const traces = plot.series.map((series, order) => traceOf(series, order, plot));
-  await Plotly.newPlot(canvas, traces, layout, {
-    displayModeBar: false,
-    doubleClick: "reset",
-    showTips: false,
-  });
+  const config = {displayModeBar: false, doubleClick: "reset", showTips: false};
+  await Plotly.newPlot(canvas, traces, layout, config);
   canvas.on("plotly_hover", ({points: [point], event}) => showTip(tip, plot, point, event));
   canvas.on("plotly_unhover", () => (tip.hidden = true));
-  canvas.on(
-    "plotly_click",
-    ({points: [point]}) => canvas.closest("dialog") || showRow(point.customdata[2]),
-  );
+  const open = ({points: [point]}) => canvas.closest("dialog") || showRow(point.customdata[2]);
+  canvas.on("plotly_click", open);
   onNewWidth(canvas, () => canvas.data && Plotly.relayout(canvas, {width: canvas.clientWidth}));
 }
 
 function showTip(tip, plot, {customdata: [, , row, text], curveNumber}, {clientX, clientY}) {
   const [{name, run}, series] = [PAGE.details.rows[row], plot.series[curveNumber]];
-  const title = el("div", {}, markOf(series.impl), series.impl ? name : series.name);
-  tip.replaceChildren(title, el("b", {}, text), el("div.note", {}, `run ${run}`));
+  const title = el("div", markOf(series.impl), series.impl ? name : series.name);
+  tip.replaceChildren(title, el("b", text), el("div.note", `run ${run}`));
   tip.hidden = false;
   tip.style.left = `${Math.max(4, Math.min(clientX + 12, innerWidth - tip.offsetWidth - 20))}px`;
   tip.style.top = `${Math.min(clientY + 14, innerHeight - tip.offsetHeight - 4)}px`;
@@ -203,24 +187,17 @@ function showTip(tip, plot, {customdata: [, , row, text], curveNumber}, {clientX
 
 function plotFigure(plot) {
   const tip = el("div.tip", {hidden: true, role: "tooltip"});
-  const canvas = styled("div.plot", {height: `${heightOf(plot)}px`});
+  const canvas = el("div.plot", {style: `height: ${heightOf(plot)}px`});
   const legend = [
-    ...plot.series.map(({name, impl}) => el("span", {}, markOf(impl), name)),
+    ...plot.series.map(({name, impl}) => el("span", markOf(impl), name)),
     ...plot.guides.map(({name, dotted}) =>
-      el("span", {}, el(dotted ? "i.rule.dotted" : "i.rule"), name),
+      el("span", el(dotted ? "i.rule.dotted" : "i.rule"), name),
     ),
     plot.series.some(({points}) => points.some(isLoss)) &&
-      el("span", {}, el("i.swatch.loss"), "loses to a rival"),
+      el("span", el("i.swatch.loss"), "loses to a rival"),
   ];
   whenSeen(canvas, () => drawPlot(canvas, plot, tip));
-  return el(
-    "figure",
-    {},
-    el("figcaption", {}, plot.title),
-    el("div.legend", {}, legend),
-    canvas,
-    tip,
-  );
+  return el("figure", el("figcaption", plot.title), el("div.legend", legend), canvas, tip);
 }
 
 function plotsBlock({plots}) {
@@ -233,5 +210,5 @@ function plotsBlock({plots}) {
     more.hidden = !left;
   }
   add(PLOTS_AT_FIRST);
-  return el("div", {}, grid, more);
+  return el("div", grid, more);
 }

@@ -19,21 +19,15 @@ function cellOf(stored) {
 const isBlank = (cell) => cell.text === "" || cell.text === "–";
 const share = (part) => `${100 * part}%`;
 
-function styled(name, style) {
-  const node = el(name);
-  Object.assign(node.style, style);
-  return node;
-}
+/** A stretch of a bar, between two shares of its length. */
+const stretch = (name, from, to) =>
+  el(name, {style: `left: ${share(from)}; width: ${share(to - from)}`});
 
 /** A C++ kernel's name can fill the screen, so most of it waits for a click. */
 function longName({text}, line) {
   if (text.length <= LONGEST_NAME) return text;
-  const name = el("span.clamped", {}, text);
-  const toggle = el(
-    "button.link",
-    {onkeydown: (event) => event.stopPropagation()},
-    "Show whole name",
-  );
+  const name = el("span.clamped", text);
+  const toggle = el("button.link", {onkeydown: (key) => key.stopPropagation()}, "Show whole name");
   toggle.onclick = (event) => {
     event.stopPropagation();
     toggle.textContent = name.classList.toggle("clamped") ? "Show whole name" : "Show less";
@@ -51,33 +45,20 @@ const CELLS = {
   code: longName,
   merged: (cell, line) =>
     cell.parts.flatMap(([{kind}, part]) => [
-      el(`span.part.${kind}.${part.tone}`, {}, CELLS[kind]?.(part, line) ?? breakableSizes(part.text)),
+      el(`span.part.${kind}.${part.tone}`, CELLS[kind]?.(part, line) ?? breakableSizes(part.text)),
       " ",
     ]),
-  bar: ({text, value, shape: [part = value / 100]}) => [
-    styled("i.fill", {width: share(Math.min(part, 1))}),
-    text,
-  ],
-  stack: (cell) => [
-    el(
-      "span.parts",
-      {},
-      cell.shape.map(
-        (part, index) => part && styled("i", {width: share(part), background: PART_COLOURS[index]}),
-      ),
-    ),
-    el("small", {}, cell.text),
-  ],
-  box: ({text, shape: [low, lower, middle, upper, high]}) => [
-    el(
-      "span.scale",
-      {},
-      styled("i.whiskers", {left: share(low), width: share(high - low)}),
-      styled("i.quartiles", {left: share(lower), width: share(upper - lower)}),
-      styled("i.middle", {left: share(middle)}),
-    ),
-    el("small", {}, text),
-  ],
+  bar: ({text, value, shape}) => [stretch("i.fill", 0, Math.min(shape[0] ?? value / 100, 1)), text],
+  stack({text, shape}) {
+    const style = (part, index) => `width: ${share(part)}; background: ${PART_COLOURS[index]}`;
+    const parts = shape.map((part, index) => part && el("i", {style: style(part, index)}));
+    return [el("span.parts", parts), el("small", text)];
+  },
+  box({text, shape: [low, lower, middle, upper, high]}) {
+    const marks = [stretch("i.whiskers", low, high), stretch("i.quartiles", lower, upper)];
+    marks.push(el("i.middle", {style: `left: ${share(middle)}`}));
+    return [el("span.scale", marks), el("small", text)];
+  },
 };
 
 function drawCell(kind, cell, line) {
@@ -97,7 +78,8 @@ function neededWidth({title, kind, role, cells}) {
     .slice(0, 50)
     .map((text) => canvas.measureText(text.replace(/\d/g, 0)).width);
   const text = Math.max(0, ...widths) * 0.94 + (kind === "impl" ? 17 : 0);
-  return Math.ceil(Math.min(Math.max(text, heading, kind === "bar" ? 1.6 * text + 30 : 46), 420)) + PADDING;
+  const least = kind === "bar" ? 1.6 * text + 30 : 46;
+  return Math.ceil(Math.min(Math.max(text, heading, least), 420)) + PADDING;
 }
 
 function mergeColumns(columns) {
@@ -107,18 +89,16 @@ function mergeColumns(columns) {
       .filter(([, cell]) => !isBlank(cell));
     return {...cellOf(parts.map(([, cell]) => cell.text).join(" ")), parts};
   });
-  return {field: `row${columns.length}`, title: "row", kind: "merged", cells, width: STRETCHING.merged};
+  const field = `row${columns.length}`;
+  return {field, title: "row", kind: "merged", cells, width: STRETCHING.merged};
 }
 
-/** Where the leading values wouldn't be in sight, the names give up their columns for a shared one. */
+/** Where the leading values wouldn't be in sight, the names share one column. */
 function fitColumns(columns, room) {
   const withRole = (role) => columns.filter((column) => column.role === role);
   const total = (some) => some.reduce((sum, column) => sum + column.width, 0);
   const [keys, leads] = [withRole("key"), withRole("lead")];
-  if (total(keys) + total(leads) <= room || !keys.length) {
-    const last = columns.findLastIndex((column) => column.role);
-    return total(columns.slice(0, last + 1)) <= room ? columns : [...keys, ...leads, ...withRole("")];
-  }
+  if (total(keys) + total(leads) <= room || !keys.length) return columns;
   const tight = STRETCHING.merged + total(leads) > room;
   const names = leads.filter(({kind}) => tight && ["text", "code"].includes(kind));
   const values = leads.filter((column) => !names.includes(column));
@@ -178,30 +158,26 @@ function tableBlock({name, headings, lines, parts}, {opensRows = true} = {}) {
   const filters = lines.length > 3;
   const [grid, tally] = [el("div"), el("span", {role: "status"})];
   const troubles = el("span.bad", {role: "alert"});
-  const clear = el(
-    "button.link",
-    {hidden: true, onclick: () => table.clearHeaderFilter()},
-    "Clear filters",
-  );
-  const holder = el(`div.grid.${opensRows ? "opens" : ""}`, {}, grid);
+  const clear = el("button.link", {hidden: true}, "Clear filters");
+  clear.onclick = () => table.clearHeaderFilter();
+  const holder = el(`div.grid.${opensRows ? "opens" : ""}`, grid);
   const tall = headings.some(({kind}) => ["stack", "box"].includes(kind)) ? 1.4 : 1;
-  holder.style.minHeight = `${Math.min(HEAD_HEIGHT / (filters ? 1 : 2) + lines.length * LINE_HEIGHT * tall, TALLEST)}px`;
+  const height = HEAD_HEIGHT / (filters ? 1 : 2) + lines.length * LINE_HEIGHT * tall;
+  holder.style.minHeight = `${Math.min(height, TALLEST)}px`;
   let [table, columns, shown] = [null, [], []];
+  const fit = () => fitColumns(columns, holder.clientWidth - 18);
 
   function build() {
     const initialSort = table?.getSorters().map(({field, dir}) => ({column: field, dir})) ?? [];
     const initialHeaderFilter = table?.getHeaderFilters() ?? [];
-    const fitted = fitColumns(columns, holder.clientWidth - 18);
+    const fitted = fit();
     // A column that the reader sorts or filters by stays, even where the new layout has none.
     const stays = ({field}) =>
       !fitted.some((column) => column.field === field) &&
       [...initialSort, ...initialHeaderFilter].some((use) => (use.column ?? use.field) === field);
     shown = [...fitted, ...shown.filter(stays)];
-    const data = lines.map(([row], line) => {
-      const record = {id: line, row};
-      for (const {field, cells} of shown) record[field] = cells[line];
-      return record;
-    });
+    const cellsOf = (id) => Object.fromEntries(shown.map(({field, cells}) => [field, cells[id]]));
+    const data = lines.map(([row], id) => ({id, row, ...cellsOf(id)}));
     table?.destroy();
     table = new Tabulator(grid, {
       data,
@@ -218,7 +194,7 @@ function tableBlock({name, headings, lines, parts}, {opensRows = true} = {}) {
     table.on("dataFiltered", (_, rows) => {
       const all = lines.length.toLocaleString("en");
       const typed = table.getHeaderFilters();
-      const read = ({field, value}) => readFilter(value, shown.find((each) => each.field === field));
+      const read = ({field, value}) => readFilter(value, shown.find((one) => one.field === field));
       troubles.textContent = typed.map((filter) => read(filter).trouble ?? "").join(" ").trim();
       clear.hidden = !typed.length;
       const left = rows.length < lines.length ? `${rows.length.toLocaleString("en")} of ` : "";
@@ -234,10 +210,7 @@ function tableBlock({name, headings, lines, parts}, {opensRows = true} = {}) {
     });
     await build();
     holder.style.minHeight = "";
-    const layout = () =>
-      fitColumns(columns, holder.clientWidth - 18)
-        .map((column) => column.width)
-        .join();
+    const layout = () => fit().map(({width}) => width).join();
     let current = layout();
     onNewWidth(holder, () => current !== (current = layout()) && build());
   });
@@ -245,16 +218,10 @@ function tableBlock({name, headings, lines, parts}, {opensRows = true} = {}) {
   const legend = parts.map(
     (part, index) =>
       lines.some(([, cells]) => cellOf(cells[stacked] ?? "").shape[index]) &&
-      el("span", {}, styled("i.swatch", {background: PART_COLOURS[index]}), part),
+      el("span", el("i.swatch", {style: `background: ${PART_COLOURS[index]}`}), part),
   );
-  const foot = filters && el("div.note.tally", {}, tally, clear, troubles);
-  return el(
-    "div.table",
-    {role: "group", ariaLabel: name},
-    el("div.legend", {}, legend),
-    holder,
-    foot,
-  );
+  const foot = filters && el("div.note.tally", tally, clear, troubles);
+  return el("div.table", {role: "group", ariaLabel: name}, el("div.legend", legend), holder, foot);
 }
 
 function makeOpener(node, row) {

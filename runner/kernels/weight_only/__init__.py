@@ -1,0 +1,1 @@
+"""A GEMM of bf16 activations with FP8 or NVFP4 weights."""

@@ -1,0 +1,125 @@
+"""The public function: checks its arguments, and picks a way for their shape."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+from torch.nn.functional import linear
+
+from runner.kernels.arguments import check_matrix, check_scale, check_type, common_gpu, form_of
+from runner.kernels.nvfp4.reference import packed_shapes, unpack
+from runner.kernels.operators import needs_operator, register
+from runner.kernels.weight_only import kernel, plan
+
+#: With more rows, expanding the weight once costs less than doing so for each 64 of them.
+MOST_FUSED_ROWS = 256
+_FP8 = torch.float8_e4m3fn
+_MOST_FORMS = 2**14
+_READY: dict[object, Callable[..., Tensor]] = {}
+
+
+def weight_only_gemm(
+    x: Tensor, codes: Tensor, *scales: Tensor, bias: Tensor | None = None
+) -> Tensor:
+    """x[M,K] @ w[N,K]ᵀ + bias in bf16, for a weight as `quantize_fp8` or `nvfp4_pack` gives it.
+
+    Pass all that either returns, as in `weight_only_gemm(x, *nvfp4_pack(w))`.
+    """
+    if len(scales) not in (1, 2):
+        raise TypeError("after x, pass all that quantize_fp8 or nvfp4_pack returned")
+    blocks = scales[0] if len(scales) == 2 else None
+    if needs_operator("weight_only_gemm", x, codes, *scales, bias):
+        return torch.ops.runner.weight_only_gemm(x, codes, blocks, scales[-1], bias)
+    return _run(x, codes, blocks, scales[-1], bias)
+
+
+def is_fused(m: int, n: int, codes: Tensor) -> bool:
+    """Whether the weight is expanded in registers. TMA needs rows of whole 16 bytes."""
+    fits = 0 < m <= MOST_FUSED_ROWS and n % 4 == 0 and codes.shape[1] % 16 == 0
+    return fits and kernel.suits(codes.device)
+
+
+def exact_weight(codes: Tensor, blocks: Tensor | None, scales: Tensor) -> Tensor:
+    """In fp32."""
+    return codes.float() * scales.view(-1, 1) if blocks is None else unpack(codes, blocks, scales)
+
+
+def _run(
+    x: Tensor, codes: Tensor, blocks: Tensor | None, scales: Tensor, bias: Tensor | None
+) -> Tensor:
+    # Checking and choosing cost the host more than launching, so they are done once per form.
+    form = form_of(x), form_of(codes), form_of(blocks), form_of(scales), form_of(bias)
+    if (way := _READY.get(form)) is None:
+        _check(x, codes, blocks, scales, bias)
+        if len(_READY) >= _MOST_FORMS:
+            _READY.clear()
+        way = _READY[form] = _choose(x, codes, blocks is not None)
+    return way(x, codes, blocks, scales, bias)
+
+
+def _choose(x: Tensor, codes: Tensor, is_fp4: bool) -> Callable[..., Tensor]:
+    (m, k), n, device = x.shape, len(codes), x.device
+    if is_fused(1, n, codes):
+        sms = torch.cuda.get_device_properties(device).multi_processor_count
+        for tokens in plan.TOKENS:  # So that no later M compiles, as in a graph's capture.
+            kernel.loaded(plan.choose(is_fp4, tokens, n, k, sms), device.index)
+        if is_fused(m, n, codes):
+            return kernel.Launcher(plan.choose(is_fp4, m, n, k, sms), (m, n, k), device.index)
+    is_in_triton = device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 9)
+    return _expand_first if is_in_triton else _in_plain_torch
+
+
+def _expand_first(
+    x: Tensor, codes: Tensor, blocks: Tensor | None, scales: Tensor, bias: Tensor | None
+) -> Tensor:
+    from runner.kernels.weight_only.expansion import expanded  # Triton is slow to import.
+
+    return linear(x, expanded(codes, blocks, scales, x.dtype), bias)
+
+
+def _in_plain_torch(
+    x: Tensor, codes: Tensor, blocks: Tensor | None, scales: Tensor, bias: Tensor | None
+) -> Tensor:
+    wide_bias = None if bias is None else bias.float()
+    return linear(x.float(), exact_weight(codes, blocks, scales), wide_bias).to(x.dtype)
+
+
+def _check(
+    x: Tensor, codes: Tensor, blocks: Tensor | None, scales: Tensor, bias: Tensor | None
+) -> None:
+    check_matrix("x", x, torch.bfloat16, may_lack_rows=True)
+    check_matrix("codes", codes, _FP8 if blocks is None else torch.uint8)
+    n, k = len(codes), codes.shape[1] * (1 if blocks is None else 2)
+    if x.shape[1] != k:
+        raise ValueError(f"x[M,K] and w[N,K] must share K, and are {list(x.shape)} and {[n, k]}")
+    check_type("scales", scales, torch.float32)
+    if blocks is not None:
+        check_scale(scales)
+        check_matrix("block_scales", blocks, _FP8)
+        if (codes.shape, blocks.shape) != packed_shapes((n, k)):
+            raise ValueError("the weight must be as nvfp4_pack gives it with convention='comfy'")
+    elif scales.shape not in ((), (1,), (1, 1), (n,), (n, 1)):
+        raise ValueError(f"scales has shape {list(scales.shape)}: give one value, or {[n, 1]}")
+    if bias is not None:
+        check_type("bias", bias, torch.bfloat16)
+        if bias.shape != (n,):
+            raise ValueError(f"bias must have shape {[n]}, and has {list(bias.shape)}")
+    given = {"x": x, "codes": codes, "block_scales": blocks, "scales": scales, "bias": bias}
+    tensors = {name: tensor for name, tensor in given.items() if tensor is not None}
+    if all(tensor.is_cpu for tensor in tensors.values()):
+        return
+    common_gpu(**tensors)
+    for name, tensor in tensors.items():
+        alignment = 16 if name in ("x", "codes", "block_scales") else 1
+        if not tensor.is_contiguous() or tensor.data_ptr() % alignment:
+            raise ValueError(f"{name} must be contiguous and aligned: use {name}.clone()")
+
+
+register(
+    "weight_only_gemm(Tensor x, Tensor codes, Tensor? blocks, Tensor scales, Tensor? bias)"
+    " -> Tensor",
+    _run,
+    lambda x, codes, *_: x.new_empty((x.shape[0], codes.shape[0])),
+)

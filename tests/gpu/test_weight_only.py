@@ -1,0 +1,88 @@
+"""weight_only_gemm against the product with the exactly expanded weight."""
+
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+import torch
+
+from runner.kernels import weight_only_gemm
+from runner.kernels.weight_only import kernel, plan
+from tests.kernels.test_weight_only import weight
+
+PRECISIONS = ["fp8", "nvfp4"]
+
+
+def assert_is_the_product(found, x, exact, bias=0):
+    expected = x.double() @ exact.double().T + bias
+    # A row of the weight may be thousands of times another, so each has its own scale.
+    scale = expected.abs() + exact.double().norm(dim=1)
+    assert ((found - expected).abs() <= 2**-7 * scale).all()
+
+
+@pytest.mark.parametrize("precision", PRECISIONS)
+@pytest.mark.parametrize("size", [(16, 32), (144, 80), (1040, 1824), (6144, 4096), (4096, 14336)])
+def test_any_m(precision, size):
+    packed, exact = weight(precision, *size, "cuda")
+    bias = torch.randn(size[0], device="cuda").bfloat16()
+    for m in (0, 1, 7, 9, 16, 33, 64, 65, 256, 257):
+        x = torch.randn(m, size[1], device="cuda").bfloat16()
+        assert_is_the_product(weight_only_gemm(x, *packed, bias=bias), x, exact, bias)
+
+
+@pytest.mark.parametrize("precision", PRECISIONS)
+def test_it_picks_out_each_weight_exactly(precision):
+    (codes, *scales), _ = weight(precision, 256, 256, "cuda")
+    scales[-1] = torch.ones((), device="cuda")
+    x, on_host = torch.eye(256).bfloat16(), (each.cpu() for each in (codes, *scales))
+    assert torch.equal(
+        weight_only_gemm(x.cuda(), codes, *scales).cpu(), weight_only_gemm(x, *on_host)
+    )
+
+
+@pytest.mark.parametrize(("split", "parts"), [(1, 1), (3, 4), (8, 2)])
+def test_other_plans(split, parts):
+    if not kernel.suits(torch.device("cuda")):
+        pytest.skip("needs Hopper")
+    packed, exact = weight("nvfp4", 400, 6432, "cuda")
+    x = torch.randn(13, 6432, device="cuda").bfloat16()
+    launch = kernel.Launcher(plan.Plan(True, 16, split, parts), (13, 400, 6432), 0)
+    assert_is_the_product(first := launch(x, *packed, None), x, exact)
+    assert all(torch.equal(launch(x, *packed, None), first) for _ in range(200))
+
+
+def test_a_new_m_can_be_captured_after_any_other():
+    packed, exact = weight("nvfp4", 512, 2048, "cuda")
+    x = torch.randn(40, 2048, device="cuda").bfloat16()
+    weight_only_gemm(x[:1], *packed)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        out = weight_only_gemm(x, *packed)
+    x.normal_()
+    graph.replay()
+    assert_is_the_product(out, x, exact)
+
+
+@pytest.mark.parametrize("options", [["precision=fp8"], [], ["workload.values=int4"]])
+def test_the_workload(here, options):
+    rows = here("workload=weight_only_gemm", "sizes=[1x1024x2048,300x1024x2048]", *options)
+    may_skip = (rows["impl"] == "int4") & (not options)
+    assert ((rows["status"] == "ok") | may_skip).all(), list(rows["reason"])
+
+
+@pytest.mark.skipif(not shutil.which("compute-sanitizer"), reason="needs compute-sanitizer")
+@pytest.mark.parametrize("tool", ["memcheck", "racecheck", "synccheck"])
+def test_compute_sanitizer_is_clean(tool):
+    command = ["compute-sanitizer", f"--tool={tool}", "--error-exitcode=9"]
+    command += ["--kernel-name=kns=weight_only", "--report-api-errors=no", sys.executable, __file__]
+    env = {**os.environ, "PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
+    done = subprocess.run(command, env=env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout[:6000] + done.stderr
+
+
+if __name__ == "__main__":
+    for precision in PRECISIONS:
+        packed = [each.cuda() for each in weight(precision, 144, 14368)[0]]
+        for m in (1, 13, 70):
+            weight_only_gemm(torch.randn(m, 14368).bfloat16().cuda(), *packed).cpu()

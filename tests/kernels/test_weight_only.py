@@ -1,0 +1,92 @@
+"""weight_only_gemm without a GPU: its arguments, its plans, and the code that it compiles to."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+import torch
+
+from runner.kernels import nvfp4_pack, nvfp4_unpack, weight_only_gemm
+from runner.kernels.linears import row_scales, to_fp8
+from runner.kernels.weight_only import function, kernel, plan
+from tests.kernels.machine_code import dump
+
+
+def weight(precision, n, k, device="cpu"):
+    """With blocks of so many sizes that some scales are subnormal. Also gives its exact values."""
+    sizes = (3 * torch.randn(n, -(-k // 16), device=device)).exp().repeat_interleave(16, 1)
+    values = torch.randn(n, k, device=device) * sizes[:, :k]
+    if precision == "nvfp4":
+        return (packed := nvfp4_pack(values)), nvfp4_unpack(*packed)
+    codes = to_fp8(values, scales := row_scales(values))
+    return (codes, scales), codes.float() * scales
+
+
+@pytest.mark.parametrize("precision", ["fp8", "nvfp4"])
+def test_a_cpu_computes_the_product_with_the_exact_weight(precision):
+    packed, exact = weight(precision, 48, 80)
+    x, bias = torch.randn(5, 80).bfloat16(), torch.randn(48).bfloat16()
+    expected = x.double() @ exact.double().T + bias
+    traced = torch.compile(weight_only_gemm, fullgraph=True, backend="eager")
+    for found in (weight_only_gemm(x, *packed, bias=bias), traced(x, *packed, bias=bias)):
+        torch.testing.assert_close(found.double(), expected, rtol=2**-8, atol=1e-2)
+    assert weight_only_gemm(x[:0], *packed).shape == (0, 48)
+
+
+def test_bad_arguments_name_the_fix():
+    x, (codes, blocks, scale) = torch.randn(2, 32).bfloat16(), weight("nvfp4", 16, 32)[0]
+    for arguments, message in [
+        ((x, codes), "pass all that"),
+        ((x.float(), codes, blocks, scale), "x must be a tensor of torch.bfloat16"),
+        ((x[:, :16].clone(), codes, blocks, scale), "must share K"),
+        ((x, *nvfp4_pack(torch.randn(16, 32), convention="torchao")), "convention='comfy'"),
+        ((x, weight("fp8", 16, 32)[0][0], torch.ones(3)), r"give one value, or \[16, 1\]"),
+        ((x.clone().requires_grad_(), codes, blocks, scale), "no backward pass"),
+    ]:
+        with pytest.raises((TypeError, ValueError), match=message):
+            weight_only_gemm(*arguments)
+
+
+@pytest.mark.parametrize("is_fp4", [True, False])
+@pytest.mark.parametrize("m", plan.TOKENS)
+def test_each_plan_compiles_without_spills(tmp_path, is_fp4, m):
+    pytest.importorskip("cuda.bindings")
+    chosen = plan.choose(is_fp4, m, 4096, 14336, sms=132)
+    code = dump(kernel.compiled(chosen), tmp_path, "-sass")
+    assert "STACK:0 " in code and "HMMA.16816.F32.BF16" in code and "UTMALDG" in code
+    assert 2 * (chosen.shared_bytes + 2048) <= 228 * 1024
+
+
+def test_every_block_of_a_cluster_has_work():
+    for n, k in ((16, 32), (128, 1024), (4096, 4096), (6144, 4096), (128256, 4096)):
+        chosen = plan.choose(True, 1, n, k, sms=132)
+        assert chosen.split == 1 or (
+            2 * chosen.split * chosen.step <= k and chosen.blocks(1, n) < 264
+        )
+
+
+@pytest.mark.slow
+def test_the_expansion_is_exact_in_tritons_interpreter():
+    pytest.importorskip("triton")
+    env = {**os.environ, "TRITON_INTERPRET": "1"}
+    assert subprocess.run([sys.executable, __file__], env=env).returncode == 0
+
+
+@pytest.mark.parametrize("precision", ["fp8", "nvfp4"])
+def test_the_workload_checks_its_rows(here, precision):
+    rows = here(
+        "workload=weight_only_gemm", f"precision={precision}", "sizes=3x32x64", "cache=warm"
+    )
+    assert list(rows["status"][:2]) == ["ok", "ok"], list(rows["reason"])
+    assert list(rows["emulated"][:2]) == [False, True]
+
+
+if __name__ == "__main__":
+    from runner.kernels.weight_only.expansion import expanded
+
+    for precision, n, k in (("nvfp4", 144, 80), ("fp8", 3, 2100)):
+        codes, *scales = weight(precision, n, k)[0]
+        parts = codes, scales[0] if scales[1:] else None, scales[-1]
+        found, exact = expanded(*parts, torch.float32), function.exact_weight(*parts)
+        torch.testing.assert_close(found, exact, rtol=1e-6, atol=0)
