@@ -22,6 +22,8 @@ NOISE_FLOOR = {"cuda": 0.02, "cpu": 0.5}
 _DRIFT_FLOOR = {"cuda": 0.0, "cpu": math.log1p(0.05)}
 #: A host that adds this much to a time also slows whole runs down, which repeats can't show.
 _BUSY = 0.1
+#: There, a neighbour on the same core can double all of one process's samples.
+_BUSY_FLOOR = 1.0
 #: Half of a false alarm in 100 is spent on each direction, and the threshold removes more.
 _CONFIDENCE = 0.995
 _MOST_REPEATS = 100
@@ -86,7 +88,7 @@ def judge(before: Result, after: Result, threshold: float) -> Judgement:
         methods.add(f"Intervals include a noise floor of {floor}; repeats=N measures the noise.")
     load = max(map(_made_by_the_host, (before.times, after.times))) if kind == "cpu" else 0.0
     if load > _BUSY:
-        width = max(width, math.log1p(NOISE_FLOOR[kind]))
+        width = max(width, math.log1p(NOISE_FLOOR[kind] if processes > 1 else _BUSY_FLOOR))
 
     verdict, needed = Verdict.SAME, max(abs(change), limit)
     if abs(change) > limit:
