@@ -10,7 +10,7 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, cast
 
-from hydra import version
+from hydra import __version__, version
 from hydra.core.config_search_path import SearchPathQuery
 from hydra.core.config_store import ConfigStore
 from hydra.core.object_type import ObjectType
@@ -36,8 +36,10 @@ _BUILT_IN = SearchPathQuery(provider="main")
 
 
 def register_schema() -> None:
-    version.setbase("1.3")
+    if __version__.startswith("1.3."):  # Later releases have no such choice, and warn of it.
+        version.setbase("1.3")
     setup_globals()
+    ConfigStore.instance().repo.pop("schema.yaml", None)
     ConfigStore.instance().store(name="schema", node=asdict(Config()))
     Plugins.instance().register(GroupFolder)
 
