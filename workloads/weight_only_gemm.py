@@ -15,7 +15,7 @@ from torch.nn.functional import linear
 from runner import BadInput, Call, Case, Findings, Implementation, Problem, Sizes, Skip, Workload
 from runner.kernels import nvfp4_pack, weight_only_gemm
 from runner.kernels.linears import row_scales, to_fp8
-from runner.kernels.weight_only import function, kernel, plan
+from runner.kernels.weight_only import function, kernel
 
 from .common.cards import is_nvidia
 from .common.options import checks_options
@@ -132,16 +132,16 @@ class Ours(Implementation):
         self._changes = changes
 
     def bind(self, problem: Problem, case: Case) -> Call:
-        (m, n, k), (x, codes, *scales) = problem.shape, case.inputs
+        m, (x, codes, *scales) = problem.shape[0], case.inputs
         run: Callable[[], Tensor] = partial(weight_only_gemm, *case.inputs)
-        if not function.is_fused(m, n, codes):
+        if not function.is_fused(m, codes):
             way = Findings(metrics={"plan": "expands the weight first"})
             return Call(run, emulated=x.is_cpu, report=lambda: way)
-        sms = torch.cuda.get_device_properties(x.device).multi_processor_count
-        chosen = plan.choose(problem.precision == "nvfp4", m, n, k, sms)
+        weights = [kernel.Weight(codes, scales[0] if scales[1:] else None, scales[-1])]
+        chosen = function.plan_for(m, weights)
         if self._changes:
             chosen = replace(chosen, **self._changes)  # type: ignore[arg-type]
-            launch = kernel.Launcher(chosen, (m, n, k), x.device.index)
-            run = partial(launch, x, codes, scales[0] if scales[1:] else None, scales[-1], None)
+            launch = kernel.Launcher(chosen, x, weights)
+            run = lambda: launch(x)[0]  # noqa: E731
         way = Findings(metrics={"plan": f"split {chosen.split}, parts {chosen.parts}"})
         return Call(run, expect={kernel.NAME: 1}, report=lambda: way)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import ClassVar
 
 import torch
@@ -10,7 +11,6 @@ from torch.nn.functional import linear
 
 from runner.kernels.fp8.gemm import fp8_gemm
 from runner.kernels.fp8.quantize import quantize_fp8
-from runner.kernels.nvfp4.pack import nvfp4_pack, nvfp4_unpack
 
 FP8 = torch.float8_e4m3fn
 FP8_MAX = 448.0
@@ -54,6 +54,16 @@ class QuantizedLinear(nn.Module):
     def weight(self) -> None:
         """Models ask whether it is a tensor, before they convert an input to its type."""
 
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> QuantizedLinear:
+        """`model.to(dtype)` would round the scales, and widen the codes."""
+
+        def keeping_type(tensor: Tensor) -> Tensor:
+            probe = fn(tensor.new_empty(0))
+            return fn(tensor) if probe.dtype == tensor.dtype else tensor.to(probe.device)
+
+        super()._apply(keeping_type, recurse)
+        return self
+
 
 class Fp8Linear(QuantizedLinear):
     """E4M3, with precise accumulation. Calibration fixes the input's one scale."""
@@ -64,6 +74,14 @@ class Fp8Linear(QuantizedLinear):
 
     def __init__(self, bias: Tensor | None = None, **buffers: Tensor) -> None:
         super().__init__(bias, **buffers)
+        self._choose_kernels()
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> QuantizedLinear:
+        super()._apply(fn, recurse)
+        self._choose_kernels()
+        return self
+
+    def _choose_kernels(self) -> None:
         self.native = has_fp8(self.codes.device)
         #: Our GEMM is the faster one on Hopper. On other cards nobody has timed it.
         self.uses_ours = _capability(self.codes.device)[0] == 9
@@ -83,13 +101,16 @@ class Fp8Linear(QuantizedLinear):
         )
 
     def forward(self, x: Tensor) -> Tensor:
+        return self.multiply(*self.rounded(x)).to(x.dtype).view(*x.shape[:-1], len(self.codes))
+
+    def rounded(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """An input's codes and scales."""
         rows = x.reshape(-1, x.shape[-1])
         if self.per_row and self.native and not torch.compiler.is_compiling():
-            y = self.multiply(*quantize_fp8(rows.contiguous(), "row"))
-        else:  # A compiler fuses these steps into what comes before.
-            scales = row_scales(rows) if self.per_row else self.input_scale
-            y = self.multiply(to_fp8(rows, scales).contiguous(), scales)
-        return y.to(x.dtype).view(*x.shape[:-1], len(self.codes))
+            return quantize_fp8(rows.contiguous(), "row")
+        # A compiler fuses these steps into what comes before.
+        scales = row_scales(rows) if self.per_row else self.input_scale
+        return to_fp8(rows, scales).contiguous(), scales
 
     def multiply(self, codes: Tensor, scales: Tensor) -> Tensor:
         """The layer's output for an input that is rounded already."""
@@ -125,25 +146,6 @@ class Fp8RowLinear(Fp8Linear):
     def fit(cls, weight: Tensor, bias: Tensor | None, input_amax: object = None) -> Fp8Linear:
         scales = row_scales(weight)
         return cls(bias, codes=to_fp8(weight, scales), weight_scale=scales)
-
-
-class Nvfp4WeightLinear(QuantizedLinear):
-    """NVFP4 weights, which each call expands to the type of its input."""
-
-    kind = "nvfp4_weights"
-    types: ClassVar = {"codes": torch.uint8, "block_scales": FP8, "weight_scale": torch.float32}
-    native = False
-
-    block_scales: Tensor
-
-    @classmethod
-    def fit(cls, weight: Tensor, bias: Tensor | None) -> Nvfp4WeightLinear:
-        codes, block_scales, scale = nvfp4_pack(weight.contiguous(), convention="torchao")
-        return cls(bias, codes=codes, block_scales=block_scales, weight_scale=scale)
-
-    def forward(self, x: Tensor) -> Tensor:
-        stored = self.codes, self.block_scales, self.weight_scale
-        return linear(x, nvfp4_unpack(*stored, convention="torchao", dtype=x.dtype), self.bias)
 
 
 def scale_of(values: Tensor, largest: float) -> Tensor:

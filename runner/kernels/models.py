@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
 
-from runner.kernels.linears import Fp8RowLinear, Nvfp4WeightLinear, QuantizedLinear
+from runner.kernels.model_linears import Fp8ModelLinear, ModelLinear, Nvfp4ModelLinear
+from runner.kernels.shared_inputs import sharing_an_input
+from runner.kernels.weight_only.kernel import MOST_WEIGHTS
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -25,14 +27,25 @@ def quantize_model(model: Model, precision: str) -> Model:
     layers = {name: layer for name, layer in linears_of(model).items() if fits(layer)}
     if types := {weight_of(layer).dtype for layer in layers.values()} - {torch.bfloat16}:
         raise TypeError(f"the model's weights are {types.pop()}: use model.bfloat16()")
-    made: dict[int, QuantizedLinear] = {}  # A layer that has two names stays one.
+    made: dict[int, Any] = {}  # A layer that has two names stays one.
     for name in list(layers):
         layer = layers.pop(name)
         if id(layer) not in made:
-            kind = Fp8RowLinear if precision == "fp8" else Nvfp4WeightLinear
+            kind = Fp8ModelLinear if precision == "fp8" else Nvfp4ModelLinear
             made[id(layer)] = kind.fit(weight_of(layer), layer.bias)  # type: ignore[arg-type]
         model.set_submodule(name, made[id(layer)])
+    _join(model, set(made.values()))
     return model
+
+
+def _join(model: nn.Module, single: set[ModelLinear]) -> None:
+    for parent in model.modules():
+        layers: dict[str, Any] = {n: m for n, m in parent.named_children() if m in single}
+        for names in sharing_an_input(parent, layers) if len(layers) > 1 else ():
+            joined = [layers[n] for n in dict.fromkeys(names) if layers[n] in single][:MOST_WEIGHTS]
+            if joined[1:]:
+                joined[0].lead(joined[1:], parent)
+                single -= set(joined)
 
 
 def linears_of(model: nn.Module) -> dict[str, nn.Module]:

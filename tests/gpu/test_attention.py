@@ -3,15 +3,18 @@ import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 import torch
 
 import runner
-from runner.kernels import attention
+from runner import kernels
 from workloads.attention.inputs import Shape, draw
 from workloads.attention.reference import judge, reference
 from workloads.attention.rows import implementations
+
+attention = partial(kernels.attention, quantize=True)
 
 both_masks = pytest.mark.parametrize("causal", [False, True], ids=["full", "causal"])
 both_widths = pytest.mark.parametrize("width", [64, 128])
@@ -164,7 +167,7 @@ def test_the_workload_says_what_each_row_computes_in(tmp_path):
     options = [
         "workload=attention",
         "precision=fp8",
-        "sizes=2x4x2x300x300x128",
+        "sizes=1x16x4x4096x4096x128",
         "workload.causal=true",
     ]
     options += ["mode=forward,backward", "workload.only=[cudnn,flash,ours]", "iterations=quick"]
@@ -173,6 +176,31 @@ def test_the_workload_says_what_each_row_computes_in(tmp_path):
     assert list(rows["status"]) == ["ok"] * 5 + ["skipped"], list(rows["reason"])
     assert list(rows["computes_in"][:3]) == ["bf16", "bf16", "int8+fp8"]
     assert "no backward pass" in rows["reason"][5]
+
+
+@pytest.mark.parametrize("causal", [False, True])
+def test_few_tokens_go_to_cudnn(causal):
+    for shape in RAGGED[1:]:
+        q, k, v = inputs(*shape, 128)
+        for given in (q, q.contiguous(), q[:1].expand_as(q)):
+            out = kernels.attention(given, k, v, causal=causal, scale=0.1)
+            exact = reference(given, k, v, causal=causal, scale=0.1)
+            assert out.stride() == attention(given, k, v).stride()
+            assert (out - exact).norm() < 0.01 * exact.norm(), shape
+
+
+def test_the_row_says_that_it_did_not_quantize(here):
+    only = "workload.only=[cudnn,ours]"
+    rows = here("workload=attention", "precision=fp8", "sizes=256", only, "iterations=quick")
+    assert list(rows["status"]) == ["ok", "ok"], list(rows["reason"])
+    assert list(rows["computes_in"]) == ["bf16", "bf16"]
+
+
+def test_flash_attention_3(here):
+    pytest.importorskip("fa3_fwd_interface")
+    only = "workload.only=[cudnn,fa3,fa3_fp8]"
+    rows = here("workload=attention", "precision=fp8", "sizes=2x8x2x512x512x128", only)
+    assert list(rows["status"]) == ["ok"] * 3, list(rows["reason"])
 
 
 def test_rows_skip_what_they_cannot_take():
@@ -196,7 +224,7 @@ cases = [(128, False, 2, 257, 700), (128, True, 2, 300, 300)]
 cases += [(64, True, 2, 5, 130), (64, False, 140, 3, 9)]
 for width, causal, heads, queries, keys in cases:
     q, k = (torch.randn(1, heads, n, width).bfloat16().cuda() for n in (queries, keys))
-    assert attention(q, k, k, causal=causal).cpu().isfinite().all()
+    assert attention(q, k, k, causal=causal, quantize=True).cpu().isfinite().all()
 """
 
 

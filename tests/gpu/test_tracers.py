@@ -26,7 +26,11 @@ def with_scale(x):
 
 
 def attend(x):
-    return attention(*[x.view(1, 2, -1, 128)] * 3)
+    return attention(*[x.view(1, 2, -1, 128)] * 3, quantize=True)
+
+
+def attend_in_bf16(x):
+    return attention(*[x.view(1, 2, -1, 128)] * 3, quantize=False)
 
 
 def round_trip(x):
@@ -57,7 +61,7 @@ TRACERS = {
 }
 
 
-@pytest.fixture(params=[gemm, with_scale, attend, round_trip, weight_only])
+@pytest.fixture(params=[gemm, with_scale, attend, attend_in_bf16, round_trip, weight_only])
 def function(request):
     if torch.cuda.get_device_capability()[0] != 9:
         pytest.skip("needs Hopper")

@@ -10,6 +10,7 @@ import torch
 
 from runner.kernels import weight_only_gemm
 from runner.kernels.weight_only import kernel, plan
+from runner.kernels.weight_only.function import products
 from tests.kernels.test_weight_only import weight
 
 PRECISIONS = ["fp8", "nvfp4"]
@@ -48,9 +49,36 @@ def test_other_plans(split, parts):
         pytest.skip("needs Hopper")
     packed, exact = weight("nvfp4", 400, 6432, "cuda")
     x = torch.randn(13, 6432, device="cuda").bfloat16()
-    launch = kernel.Launcher(plan.Plan(True, 16, split, parts), (13, 400, 6432), 0)
-    assert_is_the_product(first := launch(x, *packed, None), x, exact)
-    assert all(torch.equal(launch(x, *packed, None), first) for _ in range(200))
+    launch = kernel.Launcher(plan.Plan(True, 16, split, parts), x, [kernel.Weight(*packed)])
+    assert_is_the_product(first := launch(x)[0], x, exact)
+    assert all(torch.equal(launch(x)[0], first) for _ in range(200))
+
+
+@pytest.mark.parametrize("precision", PRECISIONS)
+def test_three_weights_in_one_launch(precision):
+    weights = [weight(precision, n, 2080, "cuda") for n in (400, 16, 256)]
+    biases = [None, torch.randn(16, device="cuda").bfloat16(), None]
+    fields = []
+    for ((codes, *scales), _), bias in zip(weights, biases, strict=True):
+        fields += codes, scales[0] if scales[1:] else None, scales[-1], bias
+    for m in (1, 70):
+        x = torch.randn(m, 2080, device="cuda").bfloat16()
+        for found, (_, exact), bias in zip(products(x, fields), weights, biases, strict=True):
+            assert_is_the_product(found, x, exact, 0 if bias is None else bias)
+
+
+def test_it_sees_a_weight_that_the_previous_kernel_wrote():
+    (codes, scales), _ = weight("fp8", 4096, 4096, "cuda")
+    x, held = torch.randn(1, 4096, device="cuda").bfloat16(), torch.empty_like(codes)
+    sources = [codes, codes.view(torch.uint8).flip(0).view(codes.dtype)]
+    expected = [weight_only_gemm(x, each, scales) for each in sources]
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        found = []
+        for each in sources * 10:
+            torch.add(each.view(torch.int32), 0, out=held.view(torch.int32))
+            found.append(weight_only_gemm(x, held, scales))
+    graph.replay()
+    assert all(map(torch.equal, found, expected * 10))
 
 
 def test_a_new_m_can_be_captured_after_any_other():

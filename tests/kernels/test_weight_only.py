@@ -52,17 +52,17 @@ def test_bad_arguments_name_the_fix():
 @pytest.mark.parametrize("m", plan.TOKENS)
 def test_each_plan_compiles_without_spills(tmp_path, is_fp4, m):
     pytest.importorskip("cuda.bindings")
-    chosen = plan.choose(is_fp4, m, 4096, 14336, sms=132)
+    chosen = plan.choose(is_fp4, m, 32, 14336, sms=132)
     code = dump(kernel.compiled(chosen), tmp_path, "-sass")
     assert "STACK:0 " in code and "HMMA.16816.F32.BF16" in code and "UTMALDG" in code
     assert 2 * (chosen.shared_bytes + 2048) <= 228 * 1024
 
 
 def test_every_block_of_a_cluster_has_work():
-    for n, k in ((16, 32), (128, 1024), (4096, 4096), (6144, 4096), (128256, 4096)):
-        chosen = plan.choose(True, 1, n, k, sms=132)
+    for tiles, k in ((1, 32), (1, 1024), (32, 4096), (48, 4096), (1002, 4096)):
+        chosen = plan.choose(True, 1, tiles, k, sms=132)
         assert chosen.split == 1 or (
-            2 * chosen.split * chosen.step <= k and chosen.blocks(1, n) < 264
+            2 * chosen.split * chosen.step <= k and chosen.blocks(1, tiles) < 264
         )
 
 

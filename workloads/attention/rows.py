@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
@@ -12,10 +13,11 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from runner import Call, Case, Findings, Implementation, Problem, Skip
-from runner.kernels import attention
+from runner.kernels import attention, quantize_fp8
+from runner.kernels.attention8.function import quantizes
 from runner.kernels.attention8.plan import WIDTHS
 
-from ..common.cards import is_nvidia, refuse_rocm
+from ..common.cards import is_hopper, is_nvidia, refuse_rocm
 from .inputs import Shape
 from .reference import judge, reference
 
@@ -34,6 +36,8 @@ def implementations(device: torch.device) -> dict[str, Implementation]:
     packages = {
         "flash_attn": FlashAttention("flash_attn"),
         "flash_attn_3": FlashAttention("flash_attn_interface"),
+        "fa3": FlashAttention("fa3_fwd_interface", has_backward=False),
+        "fa3_fp8": FlashAttentionFp8("fa3_fwd_interface"),
         "sage": SageAttention("sageattention"),
     }
     installed = {name: row for name, row in packages.items() if find_spec(row.module)}
@@ -43,6 +47,7 @@ def implementations(device: torch.device) -> dict[str, Implementation]:
 class Row(Implementation):
     #: What it computes in, if not in the type of the inputs.
     eight_bits = ""
+    has_backward = True
     expect: Mapping[str, int] = {}
 
     def attend(self, q: Tensor, k: Tensor, v: Tensor, *, causal: bool) -> Tensor:
@@ -54,7 +59,7 @@ class Row(Implementation):
     def bind(self, problem: Problem, case: Case) -> Call:
         q, causal = case.inputs[0], case.kwargs["causal"]
         self.check(Shape(*problem.shape), causal, q.device)
-        if self.eight_bits and problem.mode != "forward":
+        if (self.eight_bits or not self.has_backward) and problem.mode != "forward":
             raise Skip("it has no backward pass")
         if self.eight_bits and problem.precision != "fp8":
             raise Skip(f"it computes in 8 bits, not {problem.precision}: use precision=fp8")
@@ -97,10 +102,10 @@ class Torch(Row):
 
 
 class Package(Row):
-    """Untested: neither package has been installed where the tests run."""
+    """Only fa3-fwd has been installed where the tests run. The others are untested."""
 
-    def __init__(self, module: str) -> None:
-        self.module = module
+    def __init__(self, module: str, has_backward: bool = True) -> None:
+        self.module, self.has_backward = module, has_backward
 
     def load(self) -> None:
         try:
@@ -111,6 +116,8 @@ class Package(Row):
     def check(self, shape: Shape, causal: bool, device: torch.device) -> None:
         if device.type != "cuda":
             raise Skip("needs a CUDA GPU; this is a CPU")
+        if self.module.startswith("fa3") and not is_hopper(device):
+            raise Skip("needs a Hopper GPU (sm_90)")
         if causal and shape.queries != shape.keys:
             raise Skip("its causal mask is torch's only with as many queries as keys")
 
@@ -120,6 +127,24 @@ class FlashAttention(Package):
         out = self.package.flash_attn_func(*(x.transpose(1, 2) for x in (q, k, v)), causal=causal)
         # Early builds of version 3 also return the softmax's sums.
         return (out[0] if isinstance(out, tuple) else out).transpose(1, 2)
+
+
+class FlashAttentionFp8(Package):
+    """It has no quantizer of its own, so the call includes ours, with a scale for each tensor."""
+
+    eight_bits = "fp8"
+
+    def attend(self, q: Tensor, k: Tensor, v: Tensor, *, causal: bool) -> Tensor:
+        arguments = {}
+        for name, x in {
+            "q": q.transpose(1, 2),
+            "k": k.transpose(1, 2),
+            "v": v.transpose(1, 2),
+        }.items():
+            codes, scale = quantize_fp8(x.reshape(-1, x.shape[2] * x.shape[3]))
+            arguments[name] = codes.view(x.shape)
+            arguments[f"{name}_descale"] = scale.expand(k.shape[:2])
+        return self.package.flash_attn_func(**arguments, causal=causal).transpose(1, 2)
 
 
 class SageAttention(Package):
@@ -137,6 +162,13 @@ class SageAttention(Package):
 class Ours(Row):
     eight_bits = "int8+fp8"
     expect: Mapping[str, int] = {"attention8_quantize": 1, "attention8_attend": 1}
+
+    def bind(self, problem: Problem, case: Case) -> Call:
+        call, (q, k, v) = super().bind(problem, case), case.inputs
+        if quantizes(q, k, v, case.kwargs["causal"]):
+            return call
+        in_bf16 = partial(Row().report, problem, case, call.run)
+        return replace(call, expect={"cudnn": ">=1"}, report=in_bf16)
 
     def check(self, shape: Shape, causal: bool, device: torch.device) -> None:
         if device.type != "cuda":

@@ -52,7 +52,7 @@ def _attend(
     """What the kernel can't take stays with torch. The evidence shows whether that was much."""
     fits = query.dim() == 4 and query.shape[-1] in WIDTHS and key.shape == value.shape
     if fits and attn_mask is None and not dropout_p and query.dtype == torch.bfloat16:
-        return attention(query, key, value, causal=is_causal, scale=scale)
+        return attention(query, key, value, causal=is_causal, scale=scale, quantize=True)
     return _TORCH(
         query, key, value, attn_mask, dropout_p, is_causal, scale=scale, enable_gqa=enable_gqa
     )

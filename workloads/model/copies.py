@@ -64,7 +64,7 @@ def _in_fp8(values: Tensor) -> Tensor:
 
 def _in_nvfp4(weight: Tensor) -> Tensor:
     scale = nvfp4.tensor_scale(weight)
-    return nvfp4.unpack(*nvfp4.pack(weight, scale, "torchao"), scale, "torchao", dtype=weight.dtype)
+    return nvfp4.unpack(*nvfp4.pack(weight, scale, "comfy"), scale, "comfy", dtype=weight.dtype)
 
 
 class _Change(nn.Module):

@@ -17,12 +17,14 @@ from .copies import sharing_weights
 from .job import Job
 from .rows import Built, Row
 
+_WEIGHT_ONLY = "^(weight_only_gemm_hopper|expand_nvfp4|expand_fp8)"
+
 
 class Quantized(Row):
     def __init__(self, job: Job, runtime: str) -> None:
         super().__init__(job, runtime)
         self.precision = job.precision
-        self.is_emulated = self.precision == "nvfp4" or not linears.has_fp8(job.device)
+        self.is_emulated = not linears.has_fp8(job.device)
 
     def quantize(self, model: nn.Module, names: list[str]) -> list[str]:
         """Returns those of the layers that it has quantized."""
@@ -50,26 +52,34 @@ class Quantized(Row):
         # The libraries' kernels have other names on each card, and only Hopper's have been seen.
         if self.is_emulated or not is_hopper(self.job.device):
             return call
-        return replace(call, expect={FP8_GEMM: f">={opened.built[key]}"})
+        return replace(call, expect=self.kernels(opened.built[key]))
+
+    def kernels(self, called: list[nn.Module]) -> dict[str, int | str]:
+        joined = sum(len(getattr(layer, "followers", ())) for layer in called)
+        return {f"{FP8_GEMM}|{_WEIGHT_ONLY}": f">={len(called) - joined}"}
 
     def own_checks(self, built: Built, found: Findings) -> Findings:
-        calls = built.opened.built[self, "calls"]
+        calls = len(built.opened.built[self, "calls"])
         found = replace(found, metrics={**found.metrics, "quantized_calls": calls})
         return found if calls else replace(found, wrong="None of its quantized layers was called.")
 
-    def _calls_of_layers(self, built: Built, case: Case) -> int:
-        calls: list[None] = []
+    def _calls_of_layers(self, built: Built, case: Case) -> list[nn.Module]:
+        calls: list[nn.Module] = []
         with ExitStack() as hooks:
             for layer in {self.model.get_submodule(name) for name in self._names}:
-                hooks.enter_context(layer.register_forward_hook(lambda *_: calls.append(None)))
+                hooks.enter_context(layer.register_forward_hook(lambda m, *_: calls.append(m)))
             if built.step.restore:
                 built.step.restore()
             built.step(*case.inputs, **case.kwargs)
-        return len(calls)
+        return calls
 
 
 class TorchAO(Quantized):
     """With the same recipes as ours."""
+
+    def __init__(self, job: Job, runtime: str) -> None:
+        super().__init__(job, runtime)
+        self.is_emulated |= self.precision == "nvfp4"  # It expands the weights in plain torch.
 
     def quantize(self, model: nn.Module, names: list[str]) -> list[str]:
         from torchao import quantization

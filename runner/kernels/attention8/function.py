@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import torch
 from torch import Tensor
+from torch.backends.cuda import SDPAParams, can_use_cudnn_attention
 
 from runner.kernels.arguments import check_type, common_gpu, on_device
 from runner.kernels.attention8 import kernel
-from runner.kernels.attention8.plan import WIDTHS, Plan
+from runner.kernels.attention8.plan import WIDTHS, Plan, pays
 from runner.kernels.operators import needs_operator, register
 
 #: Of one tensor, over its batch and heads. The kernels count them in 32 bits.
@@ -15,20 +16,29 @@ MAX_TOKENS = 2**29
 
 
 def attention(
-    q: Tensor, k: Tensor, v: Tensor, *, causal: bool = False, scale: float | None = None
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    *,
+    causal: bool = False,
+    scale: float | None = None,
+    quantize: bool | None = None,
 ) -> Tensor:
     """softmax(q @ kᵀ × scale) @ v in 8 bits, from bf16 to bf16, on Hopper. Forward only.
 
     Shapes are those of torch's scaled_dot_product_attention: [batch, heads, tokens, width], with
     any strides. The width is 64 or 128. k and v may have fewer heads, each serving a group of q's.
     With `causal`, query i sees keys 0 to i. `scale` is 1/√width by default.
+
+    Where quantizing can't pay, as with few tokens, it runs cuDNN's bf16 kernel instead.
+    `quantize=True` or `False` settles that.
     """
     _check(q, k, v)
     if scale is not None and not isinstance(scale, (int, float)):
         raise TypeError(f"scale must be a Python number, not {type(scale).__name__}")
     run = torch.ops.runner.attention if needs_operator("attention", q, k, v) else _launch
     common_gpu(q=q, k=k, v=v)
-    return run(q, k, v, bool(causal), scale)
+    return run(q, k, v, bool(causal), scale, quantize)
 
 
 def _check(q: Tensor, k: Tensor, v: Tensor) -> None:
@@ -51,21 +61,44 @@ def _check(q: Tensor, k: Tensor, v: Tensor) -> None:
         )
 
 
-def _launch(q: Tensor, k: Tensor, v: Tensor, causal: bool, scale: float | None) -> Tensor:
+def _launch(
+    q: Tensor, k: Tensor, v: Tensor, causal: bool, scale: float | None, quantize: bool | None = None
+) -> Tensor:
     major, minor = torch.cuda.get_device_capability(q.device)
     if major != 9:
         raise ValueError(f"attention needs a Hopper card (sm_90); {q.device} is sm_{major}{minor}")
     width = q.shape[3]
     if max(q.numel(), k.numel()) > MAX_TOKENS * width:
         raise ValueError(f"batch × heads × tokens may be at most {MAX_TOKENS:,}: split the batch")
-    out = _new_output(q, k, v, causal, scale)
+    if quantize is None:
+        quantize = quantizes(q, k, v, causal, scale)
     scale = width**-0.5 if scale is None else scale
+    if not quantize:
+        return _in_bf16(q, k, v, causal, scale)
+    out = _new_output(q)
     with on_device(q.get_device()):
         kernel.run(Plan(width, causal), _aligned(q), _aligned(k), _aligned(v), out, scale)
     return out
 
 
-def _new_output(q: Tensor, k: Tensor, v: Tensor, causal: bool, scale: float | None) -> Tensor:
+def quantizes(q: Tensor, k: Tensor, v: Tensor, causal: bool, scale: float | None = None) -> bool:
+    """What `attention` does by default."""
+    if pays(q.shape, k.shape, causal) or (scale is not None and scale <= 0):
+        return True
+    operands = SDPAParams(q, k, v, None, 0.0, causal, q.shape[1] != k.shape[1])
+    return not can_use_cudnn_attention(operands)
+
+
+def _in_bf16(q: Tensor, k: Tensor, v: Tensor, causal: bool, scale: float) -> Tensor:
+    # The public function would need torch's global choice of back ends changed.
+    found = torch._scaled_dot_product_cudnn_attention(  # type: ignore[attr-defined]
+        _aligned(q), _aligned(k), _aligned(v), None, False, is_causal=causal, scale=scale
+    )[0]
+    out = _new_output(q)
+    return found if found.stride() == out.stride() else out.copy_(found)
+
+
+def _new_output(q: Tensor, *_: object) -> Tensor:
     """A token's heads lie side by side if they do in q, so that joining them copies nothing."""
     batch, heads, queries, width = q.shape
     if q.stride(1) < q.stride(2):
@@ -82,7 +115,8 @@ def _aligned(x: Tensor) -> Tensor:
 
 
 register(
-    "attention(Tensor q, Tensor k, Tensor v, bool causal, float? scale) -> Tensor",
+    "attention(Tensor q, Tensor k, Tensor v, bool causal, float? scale, bool? quantize=None)"
+    " -> Tensor",
     _launch,
     _new_output,
 )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from runner.kernels.integers import ceil_div
@@ -12,6 +13,13 @@ WIDTHS = (64, 128)
 #: Tiles of keys and values in shared memory.
 STAGES = 5
 SURVEY_THREADS, ATTEND_THREADS = 512, 384
+
+
+def pays(q: Sequence[int], k: Sequence[int], causal: bool) -> bool:
+    """Whether the quicker products gain more than quantizing costs, for these shapes."""
+    queries, keys = q[2], k[2]
+    seen = min(keys, queries / 2) if causal else keys
+    return seen > 1024 and queries > 128
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,32 +13,37 @@ from runner.kernels.arguments import check_matrix, check_scale, check_type, comm
 from runner.kernels.nvfp4.reference import packed_shapes, unpack
 from runner.kernels.operators import needs_operator, register
 from runner.kernels.weight_only import kernel, plan
+from runner.kernels.weight_only.kernel import Weight
 
 #: With more rows, expanding the weight once costs less than doing so for each 64 of them.
 MOST_FUSED_ROWS = 256
 _FP8 = torch.float8_e4m3fn
 _MOST_FORMS = 2**14
-_READY: dict[object, Callable[..., Tensor]] = {}
+_READY: dict[object, Callable[..., list[Tensor]]] = {}
 
 
 def weight_only_gemm(
     x: Tensor, codes: Tensor, *scales: Tensor, bias: Tensor | None = None
 ) -> Tensor:
-    """x[M,K] @ w[N,K]ᵀ + bias in bf16, for a weight as `quantize_fp8` or `nvfp4_pack` gives it.
+    """x[..., K] @ w[N,K]ᵀ + bias in bf16, for a weight as `quantize_fp8` or `nvfp4_pack` gives it.
 
     Pass all that either returns, as in `weight_only_gemm(x, *nvfp4_pack(w))`.
     """
     if len(scales) not in (1, 2):
         raise TypeError("after x, pass all that quantize_fp8 or nvfp4_pack returned")
-    blocks = scales[0] if len(scales) == 2 else None
-    if needs_operator("weight_only_gemm", x, codes, *scales, bias):
-        return torch.ops.runner.weight_only_gemm(x, codes, blocks, scales[-1], bias)
-    return _run(x, codes, blocks, scales[-1], bias)
+    return products(x, [codes, scales[0] if scales[1:] else None, scales[-1], bias])[0]
 
 
-def is_fused(m: int, n: int, codes: Tensor) -> bool:
+def products(x: Tensor, fields: list[Tensor | None]) -> list[Tensor]:
+    """Of x with up to three weights of one format. `fields` are those of one `Weight` each."""
+    if needs_operator("weight_only_gemm", x, *fields):
+        return torch.ops.runner.weight_only_gemm(x, fields)
+    return _run(x, fields)
+
+
+def is_fused(m: int, codes: Tensor) -> bool:
     """Whether the weight is expanded in registers. TMA needs rows of whole 16 bytes."""
-    fits = 0 < m <= MOST_FUSED_ROWS and n % 4 == 0 and codes.shape[1] % 16 == 0
+    fits = 0 < m <= MOST_FUSED_ROWS and len(codes) % 4 == 0 and codes.shape[1] % 16 == 0
     return fits and kernel.suits(codes.device)
 
 
@@ -46,29 +52,47 @@ def exact_weight(codes: Tensor, blocks: Tensor | None, scales: Tensor) -> Tensor
     return codes.float() * scales.view(-1, 1) if blocks is None else unpack(codes, blocks, scales)
 
 
-def _run(
-    x: Tensor, codes: Tensor, blocks: Tensor | None, scales: Tensor, bias: Tensor | None
-) -> Tensor:
-    # Checking and choosing cost the host more than launching, so they are done once per form.
-    form = form_of(x), form_of(codes), form_of(blocks), form_of(scales), form_of(bias)
-    if (way := _READY.get(form)) is None:
-        _check(x, codes, blocks, scales, bias)
+def _run(x: Tensor, fields: Sequence[Tensor | None]) -> list[Tensor]:
+    # Checking and choosing cost the host more than launching, so they are done once per weight.
+    key = (
+        form_of(x),
+        *[
+            (each.data_ptr(), each.shape, each.dtype, each.is_contiguous())
+            if isinstance(each, Tensor)
+            else type(each)
+            for each in fields
+        ],
+    )
+    if (way := _READY.get(key)) is None:
+        for weight in _weights(fields):
+            _check(x, *weight)
         if len(_READY) >= _MOST_FORMS:
             _READY.clear()
-        way = _READY[form] = _choose(x, codes, blocks is not None)
-    return way(x, codes, blocks, scales, bias)
+        way = _READY[key] = _choose(x, _weights(fields))
+    return way(x, fields)
 
 
-def _choose(x: Tensor, codes: Tensor, is_fp4: bool) -> Callable[..., Tensor]:
-    (m, k), n, device = x.shape, len(codes), x.device
-    if is_fused(1, n, codes):
-        sms = torch.cuda.get_device_properties(device).multi_processor_count
+def _weights(fields: Sequence[Any]) -> list[Weight]:
+    return [Weight(*fields[first : first + 4]) for first in range(0, len(fields), 4)]
+
+
+def _choose(x: Tensor, weights: list[Weight]) -> Callable[..., list[Tensor]]:
+    m, device = x.shape[:-1].numel(), x.device
+    if all(is_fused(1, weight.codes) for weight in weights):
         for tokens in plan.TOKENS:  # So that no later M compiles, as in a graph's capture.
-            kernel.loaded(plan.choose(is_fp4, tokens, n, k, sms), device.index)
-        if is_fused(m, n, codes):
-            return kernel.Launcher(plan.choose(is_fp4, m, n, k, sms), (m, n, k), device.index)
+            kernel.loaded(plan_for(tokens, weights), device.index)
+        if is_fused(m, weights[0].codes):
+            return kernel.Launcher(plan_for(m, weights), x, weights)
     is_in_triton = device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 9)
-    return _expand_first if is_in_triton else _in_plain_torch
+    way = _expand_first if is_in_triton else _in_plain_torch
+    return lambda x, fields: [way(x, *weight) for weight in _weights(fields)]
+
+
+def plan_for(m: int, weights: Sequence[Weight]) -> plan.Plan:
+    codes, is_fp4 = weights[0].codes, weights[0].blocks is not None
+    k = codes.shape[1] * (2 if is_fp4 else 1)
+    sms = torch.cuda.get_device_properties(codes.device).multi_processor_count
+    return plan.choose(is_fp4, m, kernel.tiles_of(weights), k, sms)
 
 
 def _expand_first(
@@ -89,11 +113,11 @@ def _in_plain_torch(
 def _check(
     x: Tensor, codes: Tensor, blocks: Tensor | None, scales: Tensor, bias: Tensor | None
 ) -> None:
-    check_matrix("x", x, torch.bfloat16, may_lack_rows=True)
+    check_type("x", x, torch.bfloat16)
     check_matrix("codes", codes, _FP8 if blocks is None else torch.uint8)
     n, k = len(codes), codes.shape[1] * (1 if blocks is None else 2)
-    if x.shape[1] != k:
-        raise ValueError(f"x[M,K] and w[N,K] must share K, and are {list(x.shape)} and {[n, k]}")
+    if x.shape[-1:] != (k,):
+        raise ValueError(f"x and w[N,K] must share K, and are {list(x.shape)} and {[n, k]}")
     check_type("scales", scales, torch.float32)
     if blocks is not None:
         check_scale(scales)
@@ -118,8 +142,7 @@ def _check(
 
 
 register(
-    "weight_only_gemm(Tensor x, Tensor codes, Tensor? blocks, Tensor scales, Tensor? bias)"
-    " -> Tensor",
+    "weight_only_gemm(Tensor x, Tensor?[] weights) -> Tensor[]",
     _run,
-    lambda x, codes, *_: x.new_empty((x.shape[0], codes.shape[0])),
+    lambda x, fields: [x.new_empty((*x.shape[:-1], codes.shape[0])) for codes in fields[::4]],
 )

@@ -3,7 +3,8 @@
 // With few rows of x, the time is that of reading w. A block takes 128 rows of w and TOKENS rows of
 // x, and the SPLIT blocks of a cluster each take a part of K. One thread keeps a ring of stages
 // filled through TMA, each with 128 bytes of every row. A warp expands 32 of those rows to bf16 in
-// its registers, exactly, and PARTS warps share a stage's bytes.
+// its registers, exactly, and PARTS warps share a stage's bytes. One launch takes up to three
+// weights that share x, each with an output of its own.
 //
 // The weights stay in the order in which they were packed. A sum takes its terms in any order, so
 // the values of x are shuffled to match instead.
@@ -22,24 +23,31 @@ constexpr u32 STAGE_BYTES = W_BYTES + X_BYTES + SCALE_BYTES;
 constexpr u32 PITCH = ROWS + 8;
 static_assert(PARTS * TOKENS * PITCH * 4 <= STAGES * STAGE_BYTES);
 
-struct Arguments {
-  TensorMap x, w;
+struct Weight {
   const char* block_scales;
   const float* scales;
   const u16* bias;
-  u16* out;
-  u32 m, n, k, scale_stride;
+  u32 n, scale_stride;
+};
+
+struct Arguments {
+  TensorMap x, codes[3];
+  Weight weights[3];
+  u32 m, k;
+  u16* outputs[3];
 };
 
 // What one block computes.
 struct Share {
-  u32 rank, token, row, first_step, steps;
+  u32 rank, token, weight = 0, row, first_step, steps;
 
   explicit Share(const Arguments& args) {
     const u32 tile = blockIdx.x / SPLIT, across = (args.m + TOKENS - 1) / TOKENS;
     const u32 all_steps = (args.k + STEP - 1) / STEP;
     rank = blockIdx.x % SPLIT, token = tile % across * TOKENS, row = tile / across * ROWS;
     first_step = rank * all_steps / SPLIT, steps = (rank + 1) * all_steps / SPLIT - first_step;
+    for (; row >= args.weights[weight].n; ++weight)
+      row -= (args.weights[weight].n + ROWS - 1) / ROWS * ROWS;
   }
 };
 
@@ -48,6 +56,8 @@ DEVICE u32 x_at(u32 stage) { return w_at(stage) + W_BYTES; }
 DEVICE u32 scales_at(u32 stage) { return x_at(stage) + X_BYTES; }
 DEVICE u32 full(u32 stage) { return w_at(STAGES) + 16 * stage; }
 DEVICE u32 empty(u32 stage) { return full(stage) + 8; }
+DEVICE u32 scale_at(u32 row) { return full(STAGES) + 4 * row; }
+DEVICE u32 bias_at(u32 row) { return scale_at(ROWS + row); }
 
 // The sums take the place of the stages.
 DEVICE u32 sum_at(u32 part, u32 token, u32 row) {
@@ -57,14 +67,20 @@ DEVICE u32 sum_at(u32 part, u32 token, u32 row) {
 // TMA reads zeros beyond a matrix's edge. Below M rows of x, a stage holds what nobody stores.
 DEVICE void produce(const Arguments& args, const Share& share) {
   const u32 tiles = (args.k + 63) / 64, x_bytes = X_BOXES * min(args.m, TOKENS) * LINE;
-  const char* scales = args.block_scales + u64(share.row / ROWS) * tiles * SCALE_TILE;
+  const TensorMap& codes = args.codes[share.weight];
+  const char* scales =
+      args.weights[share.weight].block_scales + u64(share.row / ROWS) * tiles * SCALE_TILE;
   const u64 policy = args.m > TOKENS ? EVICT_NORMAL : EVICT_FIRST;
+  // L2 follows the previous kernel's writes, so filling it early is right whatever that does.
+  for (u32 done = 0; done < min(share.steps, AHEAD); ++done)
+    tma_prefetch(codes, (share.first_step + done) * LINE, share.row, policy);
+  wait_for_previous_kernel();
   for (u32 done = 0; done < share.steps; ++done) {
     const u32 stage = done % STAGES, step = share.first_step + done, box = step * X_BOXES;
     const u32 scale_bytes = IS_FP4 ? min(tiles - box, X_BOXES) * SCALE_TILE : 0;
     if (done >= STAGES) wait(empty(stage), (done / STAGES - 1) % 2);
     arrive_expecting(full(stage), W_BYTES + x_bytes + scale_bytes);
-    tma_load<1>(w_at(stage), args.w, step * LINE, share.row, full(stage), policy);
+    tma_load<1>(w_at(stage), codes, step * LINE, share.row, full(stage), policy);
     if (IS_FP4) bulk_load(scales_at(stage), scales + box * SCALE_TILE, scale_bytes, full(stage));
 #pragma unroll
     for (u32 i = 0; i < X_BOXES; ++i)
@@ -140,7 +156,12 @@ DEVICE void multiply(Sums& sums, u32 stage, u32 warp, u32 lane) {
   }
 }
 
-DEVICE void consume(const Share& share, u32 warp, u32 lane) {
+DEVICE void consume(const Weight& weight, const Share& share, u32 warp, u32 lane) {
+  // Read now, as at the end nothing would hide the wait for memory.
+  const u32 column = min(share.row + threadIdx.x % ROWS, weight.n - 1);
+  wait_for_previous_kernel();
+  const float scale = weight.scales[column * weight.scale_stride];
+  const u32 bias = weight.bias ? weight.bias[column] : 0;
   Sums sums = {};
   for (u32 done = 0, stage = 0, parity = 0; done < share.steps; ++done) {
     wait(full(stage), parity);
@@ -148,6 +169,10 @@ DEVICE void consume(const Share& share, u32 warp, u32 lane) {
     __syncwarp();
     if (lane == 0) arrive(empty(stage));
     if (++stage == STAGES) stage = 0, parity ^= 1;
+  }
+  if (threadIdx.x < ROWS) {
+    store_float(scale_at(threadIdx.x), scale * LEFT_TO_SCALE);
+    store_float(bias_at(threadIdx.x), __uint_as_float(bias << 16));
   }
   block_sync<32 * WARPS>();
 #pragma unroll
@@ -162,16 +187,14 @@ DEVICE void consume(const Share& share, u32 warp, u32 lane) {
 
 // Each thread of the cluster adds up four neighbouring results at a time, in a fixed order.
 DEVICE void finish(const Arguments& args, const Share& share) {
-  const u32 items = min(args.m - share.token, TOKENS) * ROWS / 4;
+  const u32 items = min(args.m - share.token, TOKENS) * ROWS / 4, n = args.weights[share.weight].n;
+  u16* out = args.outputs[share.weight] + u64(share.token) * n + share.row;
   for (u32 item = share.rank * THREADS + threadIdx.x; item < items; item += SPLIT * THREADS) {
-    const u32 token = item * 4 / ROWS, row = item * 4 % ROWS, column = share.row + row;
-    if (column >= args.n) continue;
-    float scales[4], biases[4], total[4] = {};
-#pragma unroll
-    for (u32 i = 0; i < 4; ++i) {
-      scales[i] = args.scales[(column + i) * args.scale_stride] * LEFT_TO_SCALE;
-      biases[i] = args.bias ? __uint_as_float(u32(args.bias[column + i]) << 16) : 0;
-    }
+    const u32 token = item * 4 / ROWS, row = item * 4 % ROWS;
+    if (share.row + row >= n) continue;
+    float scales[4] = {}, biases[4] = {}, total[4] = {};
+    add_floats(scales, scale_at(row));
+    add_floats(biases, bias_at(row));
 #pragma unroll
     for (u32 i = 0; i < SPLIT * PARTS; ++i) {
       const float4 v = load_from_cluster(in_block(sum_at(i % PARTS, token, row), i / PARTS));
@@ -179,7 +202,7 @@ DEVICE void finish(const Arguments& args, const Share& share) {
     }
 #pragma unroll
     for (u32 i = 0; i < 4; ++i) total[i] = total[i] * scales[i] + biases[i];
-    *reinterpret_cast<uint2*>(args.out + u64(share.token + token) * args.n + column) = {
+    *reinterpret_cast<uint2*>(out + u64(token) * n + row) = {
         pack_bf16(total[0], total[1]), pack_bf16(total[2], total[3])};
   }
 }
@@ -191,7 +214,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) __cluster_dims__(SPLIT,
   const Share share(args);
   admit_next_kernel();
   if (warp == WARPS && lane == 0) {
-    prefetch_map(args.w);
+    prefetch_map(args.codes[share.weight]);
     prefetch_map(args.x);
     for (u32 stage = 0; stage < STAGES; ++stage) {
       barrier_init(full(stage), 1);
@@ -200,12 +223,11 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) __cluster_dims__(SPLIT,
     publish_barriers();
   }
   __syncthreads();
-  wait_for_previous_kernel();
-  if (warp < WARPS) consume(share, warp, lane);
+  if (warp < WARPS) consume(args.weights[share.weight], share, warp, lane);
   if (warp == WARPS && lane == 0) produce(args, share);
   __syncwarp();
-  cluster_sync();
+  SPLIT > 1 ? cluster_sync() : __syncthreads();
   finish(args, share);
   // A block must outlive its neighbours' reads.
-  if (SPLIT > 1) cluster_sync();
+  if (SPLIT > 1) cluster_arrive(), cluster_wait();
 }

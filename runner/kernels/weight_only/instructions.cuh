@@ -12,6 +12,11 @@ DEVICE void cluster_sync() {
   asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
 }
 
+DEVICE void tma_prefetch(const TensorMap& map, u32 column, u32 row, u64 policy) {
+  asm volatile("cp.async.bulk.prefetch.tensor.2d.L2.global.L2::cache_hint [%0, {%1, %2}], %3;"
+               ::"l"(&map), "r"(column), "r"(row), "l"(policy) : "memory");
+}
+
 // Lane i addresses row i of 16 bytes. It gets word i % 4 of the rows i / 4, i / 4 + 8, and so on.
 DEVICE void load_rows(u32 (&words)[4], u32 from) {
   asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"

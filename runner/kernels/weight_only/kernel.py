@@ -4,24 +4,40 @@ from __future__ import annotations
 
 import struct
 import threading
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from runner.kernels import driver
 from runner.kernels.arguments import on_device
+from runner.kernels.integers import ceil_div
 from runner.kernels.weight_only.plan import LINE, ROWS, Plan
 
 NAME = "weight_only_gemm_hopper"
 SOURCE = Path(__file__).with_name("gemm.cu")
 HEADERS = [SOURCE.with_name("instructions.cuh"), driver.PTX_WRAPPERS]
+MOST_WEIGHTS = 3
 
-#: gemm.cu's `Arguments`, after its two tensor maps.
-_PER_CALL, _PER_CALL_AT = struct.Struct("4Q4I"), 2 * driver.TENSOR_MAP_BYTES
-_ARGUMENT_BYTES = 384
+#: gemm.cu's `Arguments`: four tensor maps, the weights, M and K, and the outputs.
+_WEIGHT, _WEIGHTS_AT = struct.Struct("3Q2I"), 4 * driver.TENSOR_MAP_BYTES
+_SIZES, _SIZES_AT = struct.Struct("2I"), _WEIGHTS_AT + MOST_WEIGHTS * _WEIGHT.size
+_FIRST_OUTPUT_WORD, _ARGUMENT_BYTES = _SIZES_AT // 8 + 1, 640
+
+
+class Weight(NamedTuple):
+    codes: Tensor
+    #: NVFP4's block scales. FP8 has none.
+    blocks: Tensor | None
+    scales: Tensor
+    bias: Tensor | None = None
+
+
+def tiles_of(weights: Sequence[Weight]) -> int:
+    return sum(ceil_div(len(weight.codes), ROWS) for weight in weights)
 
 
 def compiled(plan: Plan) -> bytes:
@@ -37,31 +53,35 @@ def loaded(plan: Plan, device: int) -> Any:
 
 
 class Launcher:
-    """A loaded kernel at one shape, and the argument that all its launches reuse."""
+    """A loaded kernel for one shape of x, and for the weights that lie at these addresses."""
 
-    def __init__(self, plan: Plan, shape: tuple[int, int, int], device: int) -> None:
-        (m, n, k), self._shape, self._device = shape, shape, device
-        self._argument, self._lock = driver.Struct(_ARGUMENT_BYTES), threading.Lock()
-        sizes = plan.blocks(m, n), plan.threads, plan.shared_bytes
-        self._launch = driver.Launch(loaded(plan, device), *sizes, self._argument, overlaps=True)
-        x, w = (self._argument.address + i * driver.TENSOR_MAP_BYTES for i in range(2))
-        self._x = driver.TensorMap(x, (m, k), (min(m, plan.tokens), LINE // 2), 2)
-        # Memory delivers two neighbouring steps faster together.
-        self._w = driver.TensorMap(w, (n, k * LINE // plan.step), (ROWS, LINE), 1, 256)
+    def __init__(self, plan: Plan, x: Tensor, weights: Sequence[Weight]) -> None:
+        m, k = x.shape[:-1].numel(), x.shape[-1]
+        self._shapes = [(*x.shape[:-1], len(weight.codes)) for weight in weights]
+        self._device, self._lock = x.get_device(), threading.Lock()
+        self._argument = argument = driver.Struct(_ARGUMENT_BYTES)
+        sizes = plan.blocks(m, tiles_of(weights)), plan.threads, plan.shared_bytes
+        self._launch = driver.Launch(loaded(plan, self._device), *sizes, argument, overlaps=True)
+        self._x = driver.TensorMap(argument.address, (m, k), (min(m, plan.tokens), LINE // 2), 2)
+        _SIZES.pack_into(argument.words, _SIZES_AT, m, k)
+        driver.ensure_context(self._device)
+        for index, (codes, *others) in enumerate(weights):
+            home, (n, width) = argument.address + (1 + index) * driver.TENSOR_MAP_BYTES, codes.shape
+            # Memory delivers two neighbouring steps faster together.
+            driver.TensorMap(home, (n, width), (ROWS, LINE), 1, 256).point_at(codes.data_ptr())
+            addresses = (0 if each is None else each.data_ptr() for each in others)
+            at, scale_stride = _WEIGHTS_AT + index * _WEIGHT.size, weights[index].scales.numel() > 1
+            _WEIGHT.pack_into(argument.words, at, *addresses, n, scale_stride)
 
-    def __call__(
-        self, x: Tensor, codes: Tensor, blocks: Tensor | None, scales: Tensor, bias: Tensor | None
-    ) -> Tensor:
-        out = x.new_empty(self._shape[:2])
-        addresses = (0 if each is None else each.data_ptr() for each in (blocks, scales, bias, out))
+    def __call__(self, x: Tensor, _: object = None) -> list[Tensor]:
+        outputs = [x.new_empty(shape) for shape in self._shapes]
         with on_device(self._device), self._lock:
             driver.ensure_context(self._device)
             self._x.point_at(x.data_ptr())
-            self._w.point_at(codes.data_ptr())
-            words, scale_stride = self._argument.words, scales.numel() > 1
-            _PER_CALL.pack_into(words, _PER_CALL_AT, *addresses, *self._shape, scale_stride)
+            for word, output in enumerate(outputs, _FIRST_OUTPUT_WORD):
+                self._argument.words[word] = output.data_ptr()
             self._launch(driver.current_stream(self._device))
-        return out
+        return outputs
 
 
 def suits(device: torch.device) -> bool:

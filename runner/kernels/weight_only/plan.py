@@ -23,6 +23,8 @@ class Plan:
     #: The blocks that share a tile's K, and the warps that share a stage's.
     split: int
     parts: int = 2
+    most_stages: int = 6
+    ahead: int = 4
 
     def __post_init__(self) -> None:
         parts = (1, 2, 4) if self.tokens <= 16 else (1, 2)  # More would run out of registers.
@@ -41,28 +43,28 @@ class Plan:
 
     @property
     def stages(self) -> int:
-        return _SHARED_BYTES // self.stage_bytes
+        return min(_SHARED_BYTES // self.stage_bytes, self.most_stages)
 
     @property
     def shared_bytes(self) -> int:
-        return self.stages * (self.stage_bytes + 16)
+        return self.stages * (self.stage_bytes + 16) + 8 * ROWS
 
     @property
     def threads(self) -> int:
         return 32 * (4 * self.parts + 1)
 
-    def blocks(self, m: int, n: int) -> int:
-        return ceil_div(m, self.tokens) * ceil_div(n, ROWS) * self.split
+    def blocks(self, m: int, tiles: int) -> int:
+        return ceil_div(m, self.tokens) * tiles * self.split
 
     def header(self) -> str:
-        names = ("is_fp4", "tokens", "split", "parts", "stages")
+        names = ("is_fp4", "tokens", "split", "parts", "stages", "ahead")
         return "".join(f"constexpr u32 {n.upper()} = {int(getattr(self, n))};\n" for n in names)
 
 
-def choose(is_fp4: bool, m: int, n: int, k: int, sms: int) -> Plan:
+def choose(is_fp4: bool, m: int, tiles: int, k: int, sms: int) -> Plan:
     """The split doesn't depend on M, so a layer needs one kernel for each of `TOKENS`."""
     tokens = next((count for count in TOKENS if count >= m), TOKENS[-1])
     steps = ceil_div(k, Plan(is_fp4, tokens, 1).step)
-    most = min(_BLOCKS_PER_SM * sms / ceil_div(n, ROWS), steps / 2)
+    most = min(_BLOCKS_PER_SM * sms / tiles, steps / 2)
     split = max(split for split in SPLITS if split <= max(most, 1))
     return Plan(is_fp4, tokens, split, parts=1 if tokens == 64 else 2)
