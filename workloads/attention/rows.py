@@ -136,11 +136,8 @@ class FlashAttentionFp8(Package):
 
     def attend(self, q: Tensor, k: Tensor, v: Tensor, *, causal: bool) -> Tensor:
         arguments = {}
-        for name, x in {
-            "q": q.transpose(1, 2),
-            "k": k.transpose(1, 2),
-            "v": v.transpose(1, 2),
-        }.items():
+        for name, given in {"q": q, "k": k, "v": v}.items():
+            x = given.transpose(1, 2)
             codes, scale = quantize_fp8(x.reshape(-1, x.shape[2] * x.shape[3]))
             arguments[name] = codes.view(x.shape)
             arguments[f"{name}_descale"] = scale.expand(k.shape[:2])
