@@ -13,7 +13,7 @@ import torch
 import runner
 from benchmarks.targets import print_table, print_target, run_sections
 from benchmarks.timers import per_layer_us
-from runner.kernels import nvfp4_pack, nvfp4_unpack, weight_only_gemm
+from runner.kernels import nvfp4_arrange, nvfp4_pack, nvfp4_unpack, weight_only_gemm
 
 #: N×K of Llama 3.1 8B, and of Qwen2.5 7B, which the plans were not chosen for.
 LLAMA = ("6144x4096", "4096x4096", "28672x4096", "4096x14336")
@@ -58,10 +58,11 @@ def layers() -> bool:
     for size in LLAMA + QWEN:
         n, k = map(int, size.split("x"))
         packed = [nvfp4_pack(torch.randn(n, k, device="cuda")) for _ in range(24)]
+        arranged = [nvfp4_arrange(*each) for each in packed]
         plain = [nvfp4_unpack(*each, dtype=torch.bfloat16) for each in packed]
         for m in (1, 16, 64, 256):
             x = torch.randn(m, k, device="cuda", dtype=torch.bfloat16)
-            ours = per_layer_us([partial(weight_only_gemm, x, *each) for each in packed])
+            ours = per_layer_us([partial(weight_only_gemm, x, *each) for each in arranged])
             theirs = per_layer_us([partial(torch.mm, x, each.T) for each in plain])
             table.append((m, f"{m}x{size}", f"{theirs:.1f}", f"{ours:.1f}", theirs / ours))
     print_table(

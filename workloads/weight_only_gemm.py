@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn.functional import linear
 
 from runner import BadInput, Call, Case, Findings, Implementation, Problem, Sizes, Skip, Workload
-from runner.kernels import nvfp4_pack, weight_only_gemm
+from runner.kernels import nvfp4_arrange, nvfp4_pack, nvfp4_unpack, weight_only_gemm
 from runner.kernels.linears import row_scales, to_fp8
 from runner.kernels.weight_only import function, kernel
 
@@ -74,7 +74,7 @@ class WeightOnlyGemm(Workload):
 
 
 def _exact(codes: Tensor, *scales: Tensor) -> Tensor:
-    return function.exact_weight(codes, scales[0] if scales[1:] else None, scales[-1])
+    return nvfp4_unpack(codes, *scales) if scales[1:] else codes.float() * scales[0]
 
 
 class Prepared(Implementation):
@@ -128,20 +128,27 @@ def _in_humming(problem: Problem, weight: Tensor) -> Callable[[Tensor], Tensor]:
 
 class Ours(Implementation):
     def __init__(self, **changes: int) -> None:
-        """`split` and `parts` replace those of the plan that the function would choose."""
+        """`tiles`, `parts` and `split` replace those of the plan that the function would choose."""
         self._changes = changes
+        self._arranged: tuple[Problem, kernel.Weight] | None = None
 
     def bind(self, problem: Problem, case: Case) -> Call:
-        m, (x, codes, *scales) = problem.shape[0], case.inputs
-        run: Callable[[], Tensor] = partial(weight_only_gemm, *case.inputs)
-        if not function.is_fused(m, codes):
+        (m, _, k), (x, *stored) = problem.shape, case.inputs
+        if problem.precision == "fp8":
+            self._arranged = problem, kernel.Weight(*stored)
+        elif not self._arranged or self._arranged[0] != problem:
+            self._arranged = problem, kernel.Weight(*nvfp4_arrange(*stored))
+        weight = self._arranged[1]
+        run: Callable[[], Tensor] = partial(weight_only_gemm, x, weight.codes, weight.scales)
+        if not function.is_fused(m, k, weight):
             way = Findings(metrics={"plan": "expands the weight first"})
             return Call(run, emulated=x.is_cpu, report=lambda: way)
-        weights = [kernel.Weight(codes, scales[0] if scales[1:] else None, scales[-1])]
-        chosen = function.plan_for(m, weights)
+        chosen = function.plan_for(m, k, [weight])
         if self._changes:
             chosen = replace(chosen, **self._changes)  # type: ignore[arg-type]
-            launch = kernel.Launcher(chosen, x, weights)
+            launch = kernel.Launcher(chosen, x, [weight])
             run = lambda: launch(x)[0]  # noqa: E731
-        way = Findings(metrics={"plan": f"split {chosen.split}, parts {chosen.parts}"})
+        way = Findings(
+            metrics={"plan": f"tiles {chosen.tiles}, parts {chosen.parts}, split {chosen.split}"}
+        )
         return Call(run, expect={kernel.NAME: 1}, report=lambda: way)

@@ -8,8 +8,9 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
-from runner.kernels.linears import FP8, Fp8RowLinear, QuantizedLinear
+from runner.kernels.linears import Fp8RowLinear, QuantizedLinear
 from runner.kernels.nvfp4.pack import nvfp4_pack
+from runner.kernels.weight_only.arrangement import nvfp4_arrange
 from runner.kernels.weight_only.function import products
 
 #: Up to here, reading the weight is all the work, and rounding the input would only add a launch.
@@ -58,7 +59,7 @@ class ModelLinear(QuantizedLinear):
         fields: list[Tensor | None] = []
         for layer in layers:
             held = layer._buffers  # Several times as quick as its attributes.
-            fields += held["codes"], held.get("block_scales"), held["weight_scale"], held["bias"]
+            fields += held["codes"], held["weight_scale"], held["bias"]
         return products(x.contiguous(), fields)
 
 
@@ -74,9 +75,9 @@ class Fp8ModelLinear(ModelLinear, Fp8RowLinear):
 
 class Nvfp4ModelLinear(ModelLinear):
     kind = "nvfp4_weights"
-    types: ClassVar = {"codes": torch.uint8, "block_scales": FP8, "weight_scale": torch.float32}
+    types: ClassVar = {"codes": torch.int32, "weight_scale": torch.float32}
 
     @classmethod
     def fit(cls, weight: Tensor, bias: Tensor | None) -> Nvfp4ModelLinear:
-        codes, block_scales, scale = nvfp4_pack(weight.contiguous())
-        return cls(bias, codes=codes, block_scales=block_scales, weight_scale=scale)
+        codes, scales = nvfp4_arrange(*nvfp4_pack(weight.contiguous()))
+        return cls(bias, codes=codes, weight_scale=scales)

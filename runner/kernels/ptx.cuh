@@ -102,6 +102,10 @@ DEVICE void prefetch_map(const TensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
 }
 
+DEVICE void prefetch_line(const void* from) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(from));
+}
+
 // Loads a box into this block alone, or into the same place in the BLOCKS whose ranks `mask` has.
 template <u32 BLOCKS>
 DEVICE void tma_load(u32 to, const TensorMap& map, u32 column, u32 row, u32 barrier, u64 policy,
@@ -215,4 +219,10 @@ template <int PENDING> DEVICE void wgmma_wait() {
 template <int COUNT> DEVICE void pin(float (&d)[COUNT]) {
 #pragma unroll
   for (int i = 0; i < COUNT; ++i) asm volatile("" : "+f"(d[i])::"memory");
+}
+
+// As `pin`, for integers.
+template <typename Integer, int COUNT> DEVICE void pin_integers(Integer (&d)[COUNT]) {
+#pragma unroll
+  for (int i = 0; i < COUNT; ++i) asm volatile("" : "+r"(d[i])::"memory");
 }

@@ -6,3 +6,8 @@ import torch
 def needs_gpu():
     if not torch.cuda.is_available():
         pytest.skip("needs a CUDA GPU")
+
+
+@pytest.fixture
+def device():
+    return "cuda"

@@ -179,11 +179,11 @@ def test_the_workload_says_what_each_row_computes_in(tmp_path):
 
 
 @pytest.mark.parametrize("causal", [False, True])
-def test_few_tokens_go_to_cudnn(causal):
+def test_the_path_through_cudnn(causal):
     for shape in RAGGED[1:]:
         q, k, v = inputs(*shape, 128)
         for given in (q, q.contiguous(), q[:1].expand_as(q)):
-            out = kernels.attention(given, k, v, causal=causal, scale=0.1)
+            out = kernels.attention(given, k, v, causal=causal, scale=0.1, quantize=False)
             exact = reference(given, k, v, causal=causal, scale=0.1)
             assert out.stride() == attention(given, k, v).stride()
             assert (out - exact).norm() < 0.01 * exact.norm(), shape

@@ -24,11 +24,6 @@ while True: (a @ a).sum().item()
 """
 
 
-@pytest.fixture
-def device():
-    return "cuda"
-
-
 @pytest.mark.parametrize("name", PAIRS)
 def test_two_right_ways(judged, name):
     for turn, dtype in enumerate(TYPES):

@@ -20,11 +20,6 @@ from tests.model.test_rows import (
 EXAMPLE = Path(__file__).parents[2] / "examples" / "model"
 
 
-@pytest.fixture
-def device():
-    return "cuda"
-
-
 def test_every_runtime_and_quantized_row(here):
     rows = here("workload=model", "workload.model=tiny", "precision=fp8", "sizes=2x64", *FEW)
     ran = rows[rows["impl"] != "tensorrt"]

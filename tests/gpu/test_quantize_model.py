@@ -9,11 +9,6 @@ from tests.kernels.test_quantize_model import *  # noqa: F403
 from tests.kernels.test_quantize_model import distance, llama, tokens
 
 
-@pytest.fixture
-def device():
-    return "cuda"
-
-
 @pytest.mark.parametrize("count", [1, 16, 40, 300])
 def test_a_cpu_computes_the_same_values(precision, count):
     layer = llama(precision, "cuda").model.layers[0].mlp.up_proj

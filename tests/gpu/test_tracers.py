@@ -38,7 +38,7 @@ def round_trip(x):
 
 
 def weight_only(x):
-    return weight_only_gemm(x, *nvfp4_pack(x.flip(0)))
+    return weight_only_gemm(x, *quantize_fp8(x.flip(0), "row"))
 
 
 class Module(torch.nn.Module):

@@ -10,7 +10,7 @@ import torch
 
 from runner.kernels import weight_only_gemm
 from runner.kernels.weight_only import kernel, plan
-from runner.kernels.weight_only.function import products
+from runner.kernels.weight_only.function import MOST_FUSED_ROWS, products
 from tests.kernels.test_weight_only import weight
 
 PRECISIONS = ["fp8", "nvfp4"]
@@ -20,7 +20,9 @@ def assert_is_the_product(found, x, exact, bias=0):
     expected = x.double() @ exact.double().T + bias
     # A row of the weight may be thousands of times another, so each has its own scale.
     scale = expected.abs() + exact.double().norm(dim=1)
-    assert ((found - expected).abs() <= 2**-7 * scale).all()
+    if len(x) > MOST_FUSED_ROWS:  # Each weight is rounded to bf16 first.
+        scale += x.double().abs() @ exact.double().abs().T
+    assert ((found - expected).abs() <= 2**-8 * scale).all(), len(x)
 
 
 @pytest.mark.parametrize("precision", PRECISIONS)
@@ -28,28 +30,26 @@ def assert_is_the_product(found, x, exact, bias=0):
 def test_any_m(precision, size):
     packed, exact = weight(precision, *size, "cuda")
     bias = torch.randn(size[0], device="cuda").bfloat16()
-    for m in (0, 1, 7, 9, 16, 33, 64, 65, 256, 257):
+    for m in (0, 1, 7, 9, 16, 33, 64, 65, 129, 256, 257):
         x = torch.randn(m, size[1], device="cuda").bfloat16()
         assert_is_the_product(weight_only_gemm(x, *packed, bias=bias), x, exact, bias)
 
 
 @pytest.mark.parametrize("precision", PRECISIONS)
 def test_it_picks_out_each_weight_exactly(precision):
-    (codes, *scales), _ = weight(precision, 256, 256, "cuda")
-    scales[-1] = torch.ones((), device="cuda")
-    x, on_host = torch.eye(256).bfloat16(), (each.cpu() for each in (codes, *scales))
-    assert torch.equal(
-        weight_only_gemm(x.cuda(), codes, *scales).cpu(), weight_only_gemm(x, *on_host)
-    )
+    (codes, scales), _ = weight(precision, 256, 256, "cuda")
+    x, ones = torch.eye(256).bfloat16(), torch.ones_like(scales)
+    on_host = weight_only_gemm(x, codes.cpu(), ones.cpu())
+    assert torch.equal(weight_only_gemm(x.cuda(), codes, ones).cpu(), on_host)
 
 
-@pytest.mark.parametrize(("split", "parts"), [(1, 1), (3, 4), (8, 2)])
-def test_other_plans(split, parts):
+@pytest.mark.parametrize("numbers", [(1, 1, 1), (1, 4, 3), (2, 2, 8), (5, 1, 2)])
+def test_other_plans(numbers):
     if not kernel.suits(torch.device("cuda")):
         pytest.skip("needs Hopper")
     packed, exact = weight("nvfp4", 400, 6432, "cuda")
     x = torch.randn(13, 6432, device="cuda").bfloat16()
-    launch = kernel.Launcher(plan.Plan(True, 16, split, parts), x, [kernel.Weight(*packed)])
+    launch = kernel.Launcher(plan.Plan(True, 16, *numbers), x, [kernel.Weight(*packed)])
     assert_is_the_product(first := launch(x)[0], x, exact)
     assert all(torch.equal(launch(x)[0], first) for _ in range(200))
 
@@ -58,9 +58,7 @@ def test_other_plans(split, parts):
 def test_three_weights_in_one_launch(precision):
     weights = [weight(precision, n, 2080, "cuda") for n in (400, 16, 256)]
     biases = [None, torch.randn(16, device="cuda").bfloat16(), None]
-    fields = []
-    for ((codes, *scales), _), bias in zip(weights, biases, strict=True):
-        fields += codes, scales[0] if scales[1:] else None, scales[-1], bias
+    fields = [f for (w, _), bias in zip(weights, biases, strict=True) for f in (*w, bias)]
     for m in (1, 70):
         x = torch.randn(m, 2080, device="cuda").bfloat16()
         for found, (_, exact), bias in zip(products(x, fields), weights, biases, strict=True):

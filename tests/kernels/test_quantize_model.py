@@ -13,11 +13,6 @@ from runner.kernels.shared_inputs import sharing_an_input
 from workloads.model.presets import PRESETS
 
 
-@pytest.fixture
-def device():
-    return "cpu"
-
-
 @pytest.fixture(params=["fp8", "nvfp4"])
 def precision(request):
     return request.param
@@ -93,7 +88,7 @@ def test_a_layer_that_is_called_alone_keeps_nothing(device, precision):
 
 def test_decoding_takes_four_products_for_a_block(device, precision, monkeypatch):
     counts, products = [], model_linears.products
-    counting = lambda x, fields: counts.append(len(fields) // 4) or products(x, fields)  # noqa: E731
+    counting = lambda x, fields: counts.append(len(fields) // 3) or products(x, fields)  # noqa: E731
     monkeypatch.setattr(model_linears, "products", counting)
     llama(precision, device)(tokens(1, device))
     assert counts == [3, 1, 2, 1] * 2

@@ -7,7 +7,7 @@ import sys
 import pytest
 import torch
 
-from runner.kernels import nvfp4_pack, nvfp4_unpack, weight_only_gemm
+from runner.kernels import nvfp4_arrange, nvfp4_pack, nvfp4_unpack, weight_only_gemm
 from runner.kernels.linears import row_scales, to_fp8
 from runner.kernels.weight_only import function, kernel, plan
 from tests.kernels.machine_code import dump
@@ -18,7 +18,7 @@ def weight(precision, n, k, device="cpu"):
     sizes = (3 * torch.randn(n, -(-k // 16), device=device)).exp().repeat_interleave(16, 1)
     values = torch.randn(n, k, device=device) * sizes[:, :k]
     if precision == "nvfp4":
-        return (packed := nvfp4_pack(values)), nvfp4_unpack(*packed)
+        return nvfp4_arrange(*(packed := nvfp4_pack(values))), nvfp4_unpack(*packed)
     codes = to_fp8(values, scales := row_scales(values))
     return (codes, scales), codes.float() * scales
 
@@ -34,15 +34,24 @@ def test_a_cpu_computes_the_product_with_the_exact_weight(precision):
     assert weight_only_gemm(x[:0], *packed).shape == (0, 48)
 
 
+def test_arranging_keeps_every_code_and_scale():
+    codes, blocks, scale = nvfp4_pack(torch.randn(144, 208))
+    codes.random_(), blocks.view(torch.uint8).random_()
+    found = function.exact_weight(kernel.Weight(*nvfp4_arrange(codes, blocks, scale)), 208)
+    expected = nvfp4_unpack(codes, blocks, scale)
+    torch.testing.assert_close(found, expected, rtol=1e-6, atol=0, equal_nan=True)
+    with pytest.raises(ValueError, match="convention='comfy'"):
+        nvfp4_arrange(*nvfp4_pack(torch.randn(16, 32), convention="torchao"))
+
+
 def test_bad_arguments_name_the_fix():
-    x, (codes, blocks, scale) = torch.randn(2, 32).bfloat16(), weight("nvfp4", 16, 32)[0]
+    x, (codes, scales) = torch.randn(2, 32).bfloat16(), weight("nvfp4", 16, 32)[0]
     for arguments, message in [
-        ((x, codes), "pass all that"),
-        ((x.float(), codes, blocks, scale), "x must be a tensor of torch.bfloat16"),
-        ((x[:, :16].clone(), codes, blocks, scale), "must share K"),
-        ((x, *nvfp4_pack(torch.randn(16, 32), convention="torchao")), "convention='comfy'"),
+        ((x.float(), codes, scales), "x must be a tensor of torch.bfloat16"),
+        ((x.repeat(1, 8), codes, scales), "nvfp4_arrange's, for a weight with K=256"),
+        ((x, *weight("fp8", 16, 48)[0]), "must share K"),
         ((x, weight("fp8", 16, 32)[0][0], torch.ones(3)), r"give one value, or \[16, 1\]"),
-        ((x.clone().requires_grad_(), codes, blocks, scale), "no backward pass"),
+        ((x.clone().requires_grad_(), codes, scales), "no backward pass"),
     ]:
         with pytest.raises((TypeError, ValueError), match=message):
             weight_only_gemm(*arguments)
@@ -52,10 +61,10 @@ def test_bad_arguments_name_the_fix():
 @pytest.mark.parametrize("m", plan.TOKENS)
 def test_each_plan_compiles_without_spills(tmp_path, is_fp4, m):
     pytest.importorskip("cuda.bindings")
-    chosen = plan.choose(is_fp4, m, 32, 14336, sms=132)
+    chosen = plan.choose(is_fp4, m, [4096], 14336, sms=132)
     code = dump(kernel.compiled(chosen), tmp_path, "-sass")
-    assert "STACK:0 " in code and "HMMA.16816.F32.BF16" in code and "UTMALDG" in code
-    assert 2 * (chosen.shared_bytes + 2048) <= 228 * 1024
+    assert "STACK:0 " in code and "HGMMA" in code and "UTMALDG" in code
+    assert chosen.shared_bytes + 1024 <= 228 * 1024
 
 
 def test_every_block_of_a_cluster_has_work():
@@ -86,7 +95,6 @@ if __name__ == "__main__":
     from runner.kernels.weight_only.expansion import expanded
 
     for precision, n, k in (("nvfp4", 144, 80), ("fp8", 3, 2100)):
-        codes, *scales = weight(precision, n, k)[0]
-        parts = codes, scales[0] if scales[1:] else None, scales[-1]
-        found, exact = expanded(*parts, torch.float32), function.exact_weight(*parts)
+        packed, exact = weight(precision, n, k)
+        found = expanded(kernel.Weight(*packed), k, torch.float32)
         torch.testing.assert_close(found, exact, rtol=1e-6, atol=0)

@@ -52,10 +52,6 @@ DEVICE void store_16_bytes(u32 to, uint4 v) {
 }
 
 // Brings the 128 bytes around an address into L2.
-DEVICE void prefetch_line(const void* from) {
-  asm volatile("prefetch.global.L2 [%0];" ::"l"(from));
-}
-
 // Two groups of four warps meet at a numbered barrier: one waits there, and the other passes by.
 DEVICE void wait_for_group(u32 barrier) {
   asm volatile("bar.sync %0, 256;" ::"r"(barrier) : "memory");
@@ -88,10 +84,4 @@ template <bool ADD> DEVICE void wgmma_e4m3(float* d, const u32* a, u64 b) {
   else
     asm volatile(WGMMA_E4M3 : E4M3_OUTPUTS("=f", d)
                  : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "n"(0));
-}
-
-// As `pin`, for integers.
-template <typename Integer, int COUNT> DEVICE void pin_integers(Integer (&d)[COUNT]) {
-#pragma unroll
-  for (int i = 0; i < COUNT; ++i) asm volatile("" : "+r"(d[i])::"memory");
 }

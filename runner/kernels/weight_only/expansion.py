@@ -5,31 +5,39 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-#: Values of a row, for one program.
+from runner.kernels.weight_only.kernel import Weight
+
+#: FP8 values of a row, for one program.
 PIECE = 2048
 _SIGN_AND_CODE = tl.constexpr(-(1 << 31) | 7 << 22)
 
 
 @triton.jit
 def expand_nvfp4(
-    words: tl.tensor,
-    blocks: tl.tensor,
-    scale: tl.tensor,
-    out: tl.tensor,
-    COLUMNS: tl.constexpr,
-    PIECE: tl.constexpr,
+    halves: tl.tensor, scales: tl.tensor, out: tl.tensor, n: int, K: tl.constexpr
 ) -> None:
-    row = tl.program_id(0).to(tl.int64)
-    word = tl.program_id(1) * (PIECE // 8) + tl.arange(0, PIECE // 8)[:, None]
-    inside, place = word < COLUMNS // 8, tl.arange(0, 8)[None, :]
-    # The even value of a byte is in its high half.
-    code = tl.load(words + row * (COLUMNS // 8) + word, inside) << (28 - 4 * (place ^ 1))
-    tile = row // 128 * tl.cdiv(COLUMNS, 64) + word // 8
-    at = tile * 512 + row % 32 * 16 + row % 128 // 32 * 4 + word // 2 % 4
-    factor = tl.load(blocks + at, inside).to(tl.float32) * tl.load(scale)
-    # E2M1's bits, placed in an fp32, read as 2⁻¹²⁶ of their value, subnormals included.
-    values = ((code >> 6) & _SIGN_AND_CODE).to(tl.float32, bitcast=True) * 2.0**126
-    tl.store(out + row * COLUMNS + word * 8 + place, values * factor, inside)
+    """A program takes half of one of arrangement.py's pieces, as expand.cuh does."""
+    tile, half = tl.program_id(1).to(tl.int64), tl.program_id(0)
+    at, place = halves + (tile * tl.num_programs(0) + half) * 576, tl.arange(0, 512)
+    word, two = tl.load(at + place), tl.load(at + 512 + place // 16 * 2 + place % 4 // 2)
+    two = tl.where(place % 2 == 0, two, two >> 8 & 0x00FFFFFF | two << 24)
+    factors = two & 0x0FF00FF0 | 0x70007000
+    upper, lower = factors << 16, factors >> 16 << 16
+    last = (word >> 10 & 0x001B001B) * 0x4108
+    values = tl.join(
+        tl.join(_pair(word, upper), _pair(word << 3, lower)),
+        tl.join(_pair(word << 6, upper), _pair(last, lower)),
+    )
+    values = values.reshape(4, 8, 4, 4, 2, 2, 2).permute(0, 5, 1, 3, 6, 2, 4).reshape(64, 64)
+    row, column = tile * 64 + tl.arange(0, 64)[:, None], half * 64 + tl.arange(0, 64)[None, :]
+    scale = tl.load(scales + row, row < n) * 256
+    tl.store(out + row * K + column, values * scale, (row < n) & (column < K))
+
+
+@triton.jit
+def _pair(bits: tl.tensor, factor: tl.tensor) -> tl.tensor:
+    codes = (tl.join(bits << 16, bits) & _SIGN_AND_CODE).to(tl.float32, bitcast=True)
+    return codes * factor.to(tl.float32, bitcast=True)[:, None]
 
 
 @triton.jit
@@ -47,13 +55,14 @@ def expand_fp8(
     tl.store(out + row * COLUMNS + column, values, column < COLUMNS)
 
 
-def expanded(codes: Tensor, blocks: Tensor | None, scales: Tensor, dtype: torch.dtype) -> Tensor:
-    rows, columns = len(codes), codes.shape[1] * (1 if blocks is None else 2)
-    out, grid = codes.new_empty(rows, columns, dtype=dtype), (rows, triton.cdiv(columns, PIECE))
+def expanded(weight: Weight, k: int, dtype: torch.dtype) -> Tensor:
+    codes, scales, n = weight.codes, weight.scales, weight.rows
+    out = codes.new_empty(n, k, dtype=dtype)
     with torch.cuda.device_of(out):
-        if blocks is None:
-            expand_fp8[grid](codes, scales, out, int(scales.numel() > 1), columns, PIECE)
+        if weight.is_fp4:
+            expand_nvfp4[2 * codes.shape[1], len(codes)](codes, scales, out, n, k)
         else:
-            words = codes.view(torch.int32)
-            expand_nvfp4[grid](words, blocks, scales, out, columns, PIECE, num_warps=8)
+            expand_fp8[n, triton.cdiv(k, PIECE)](
+                codes, scales, out, int(scales.numel() > 1), k, PIECE
+            )
     return out

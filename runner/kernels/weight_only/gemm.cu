@@ -1,37 +1,31 @@
 // out[M, N] = x[M, K] @ w[N, K]ᵀ × scale + bias, for bf16 x and FP8 or NVFP4 w, on Hopper.
 //
-// With few rows of x, the time is that of reading w. A block takes 128 rows of w and TOKENS rows of
-// x, and the SPLIT blocks of a cluster each take a part of K. One thread keeps a ring of stages
-// filled through TMA, each with 128 bytes of every row. A warp expands 32 of those rows to bf16 in
-// its registers, exactly, and PARTS warps share a stage's bytes. One launch takes up to three
-// weights that share x, each with an output of its own.
+// With few rows of x, the time is that of reading w. One thread keeps a ring of stages filled
+// through TMA. A group of four warps expands a piece of w, 64 rows of 128 values, to bf16 in its
+// registers, and hands it to the tensor cores, which read x from the stage.
 //
-// The weights stay in the order in which they were packed. A sum takes its terms in any order, so
-// the values of x are shuffled to match instead.
+// A block takes TILES × 64 rows of w and TOKENS rows of x. PARTS groups share each tile's K, and so
+// do the SPLIT blocks of a cluster. One launch takes up to three weights that share x.
 
+#include "plan.h"  // The constants of plan.py.
 #include "instructions.cuh"
-#include "plan.h"
+#include "expand.cuh"
 
-constexpr u32 ROWS = 128, LINE = 128, WARPS = 4 * PARTS, THREADS = 32 * (WARPS + 1);
-// Of values in a word of w. A chunk is four words of a row.
-constexpr u32 PAIRS = IS_FP4 ? 4 : 2, CHUNKS = LINE / 16 / PARTS, STEP = LINE / 2 * PAIRS;
-constexpr u32 X_BOXES = STEP / 64, W_BYTES = ROWS * LINE, X_BYTES = X_BOXES * TOKENS * LINE;
-// Block scales lie in tiles of 128 rows and 64 values.
-constexpr u32 SCALE_TILE = 512, SCALE_BYTES = IS_FP4 ? X_BOXES * SCALE_TILE : 0;
-constexpr u32 STAGE_BYTES = W_BYTES + X_BYTES + SCALE_BYTES;
+constexpr u32 ROWS = TILES * TILE, GROUPS = TILES * PARTS, THREADS = 128 * GROUPS + 32;
+// A step is 128 values of K, which are two boxes of x.
+constexpr u32 BOX_BYTES = TOKENS * LINE, STEPS = PARTS * DEPTH;
 // Of a token's sums, in floats. The padding spreads a warp's stores over all banks.
-constexpr u32 PITCH = ROWS + 8;
-static_assert(PARTS * TOKENS * PITCH * 4 <= STAGES * STAGE_BYTES);
+constexpr u32 PITCH = ROWS + 4;
 
 struct Weight {
-  const char* block_scales;
+  const char* codes;
   const float* scales;
   const u16* bias;
   u32 n, scale_stride;
 };
 
 struct Arguments {
-  TensorMap x, codes[3];
+  TensorMap x, fp8_codes[3];
   Weight weights[3];
   u32 m, k;
   u16* outputs[3];
@@ -39,150 +33,138 @@ struct Arguments {
 
 // What one block computes.
 struct Share {
-  u32 rank, token, weight = 0, row, first_step, steps;
+  u32 rank, token, weight = 0, row, all_steps, first_step, end_step;
 
   explicit Share(const Arguments& args) {
-    const u32 tile = blockIdx.x / SPLIT, across = (args.m + TOKENS - 1) / TOKENS;
-    const u32 all_steps = (args.k + STEP - 1) / STEP;
-    rank = blockIdx.x % SPLIT, token = tile % across * TOKENS, row = tile / across * ROWS;
-    first_step = rank * all_steps / SPLIT, steps = (rank + 1) * all_steps / SPLIT - first_step;
+    const u32 place = blockIdx.x / SPLIT, across = (args.m + TOKENS - 1) / TOKENS;
+    rank = blockIdx.x % SPLIT, token = place % across * TOKENS, row = place / across * ROWS;
+    all_steps = (args.k + STEP - 1) / STEP;
+    first_step = rank * all_steps / SPLIT, end_step = (rank + 1) * all_steps / SPLIT;
     for (; row >= args.weights[weight].n; ++weight)
       row -= (args.weights[weight].n + ROWS - 1) / ROWS * ROWS;
   }
+
+  const char* nvfp4_piece(const Weight& w, u32 tile, u32 step) const {
+    return w.codes + (u64(row / TILE + tile) * all_steps + step) * PIECE_BYTES;
+  }
 };
 
-DEVICE u32 w_at(u32 stage) { return shared_memory() + stage * STAGE_BYTES; }
-DEVICE u32 x_at(u32 stage) { return w_at(stage) + W_BYTES; }
-DEVICE u32 scales_at(u32 stage) { return x_at(stage) + X_BYTES; }
-DEVICE u32 full(u32 stage) { return w_at(STAGES) + 16 * stage; }
-DEVICE u32 empty(u32 stage) { return full(stage) + 8; }
-DEVICE u32 scale_at(u32 row) { return full(STAGES) + 4 * row; }
+// ---- Shared memory: each row's scale and bias, the barriers, then the stages or the sums
+
+DEVICE u32 scale_at(u32 row) { return shared_memory() + 4 * row; }
 DEVICE u32 bias_at(u32 row) { return scale_at(ROWS + row); }
-
-// The sums take the place of the stages.
 DEVICE u32 sum_at(u32 part, u32 token, u32 row) {
-  return shared_memory() + ((part * TOKENS + token) * PITCH + row) * 4;
+  return shared_memory() + HEAD_BYTES + ((part * TOKENS + token) * PITCH + row) * 4;
 }
 
-// TMA reads zeros beyond a matrix's edge. Below M rows of x, a stage holds what nobody stores.
-DEVICE void produce(const Arguments& args, const Share& share) {
-  const u32 tiles = (args.k + 63) / 64, x_bytes = X_BOXES * min(args.m, TOKENS) * LINE;
-  const TensorMap& codes = args.codes[share.weight];
-  const char* scales =
-      args.weights[share.weight].block_scales + u64(share.row / ROWS) * tiles * SCALE_TILE;
-  const u64 policy = args.m > TOKENS ? EVICT_NORMAL : EVICT_FIRST;
-  // L2 follows the previous kernel's writes, so filling it early is right whatever that does.
-  for (u32 done = 0; done < min(share.steps, AHEAD); ++done)
-    tma_prefetch(codes, (share.first_step + done) * LINE, share.row, policy);
-  wait_for_previous_kernel();
-  for (u32 done = 0; done < share.steps; ++done) {
-    const u32 stage = done % STAGES, step = share.first_step + done, box = step * X_BOXES;
-    const u32 scale_bytes = IS_FP4 ? min(tiles - box, X_BOXES) * SCALE_TILE : 0;
-    if (done >= STAGES) wait(empty(stage), (done / STAGES - 1) % 2);
-    arrive_expecting(full(stage), W_BYTES + x_bytes + scale_bytes);
-    tma_load<1>(w_at(stage), codes, step * LINE, share.row, full(stage), policy);
-    if (IS_FP4) bulk_load(scales_at(stage), scales + box * SCALE_TILE, scale_bytes, full(stage));
-#pragma unroll
-    for (u32 i = 0; i < X_BOXES; ++i)
-      tma_load<1>(x_at(stage) + i * TOKENS * LINE, args.x, (box + i) * 64, share.token, full(stage),
-                  EVICT_NORMAL);
-  }
-}
+// A place in the ring. The parity flips with each lap.
+struct Cursor {
+  u32 stage = 0, parity = 0;
 
-// Two bf16 values of 2^exponent.
-constexpr u32 power_of_two(u32 exponent) { return (127 + exponent) * 0x00800080u; }
-
-// The bits of a small float, placed in a bf16, read as a fixed share of its value, subnormals
-// included: 2^-120 for E4M3, and 2^-126 for E2M1. Pair i holds the values i and i + PAIRS.
-DEVICE void expand(u32 (&pairs)[PAIRS], u32 word, u32 factors) {
-#pragma unroll
-  for (u32 i = 0; i < PAIRS; ++i) {
-    u32 bits;
-    if constexpr (IS_FP4) {
-      // One product puts a copy of each code where its sign belongs, and one where the rest does.
-      const u32 bytes = word >> i / 2 * 8;
-      bits = (i % 2 ? (bytes & 0x000F000F) * 0x1040 : (bytes & 0x00F000F0) * 0x0104) & 0x81C081C0;
-    } else {
-      const u32 bytes = i ? word : word << 8;
-      bits = bytes & 0x80008000 | bytes >> 4 & 0x07F007F0;
-    }
-    pairs[i] = times_bf16(bits, factors);
-  }
-}
-
-// A lane's block scales for two chunks, times 2^118. With 2^126, the largest would overflow.
-DEVICE u32 block_factors(u32 from, u32 lane) {
-  u32 four[1];
-  load_words(four, from);
-  const u32 bits = __byte_perm(four[0], 0, lane & 2 ? 0x4341 : 0x4240) << 4 & 0x07F007F0;
-  return times_bf16(times_bf16(bits, power_of_two(120)), power_of_two(118));
-}
-constexpr float LEFT_TO_SCALE = IS_FP4 ? 256 : 1;
-
-// The token in column i of a product. Neighbouring lanes then read x from different banks.
-DEVICE u32 token_of(u32 i) { return (i & 1) << 2 | i & 2 | i >> 2; }
-
-using Sums = float[TOKENS / 8][2][4];
-
-DEVICE void multiply(Sums& sums, u32 stage, u32 warp, u32 lane) {
-  const u32 quarter = warp % 4, first_chunk = warp / 4 * CHUNKS;
-  u32 factors[4];
-  // Many sums leave no registers to look further ahead.
-#pragma unroll(TOKENS > 32 ? 2 : CHUNKS)
-  for (u32 done = 0; done < CHUNKS; ++done) {
-    const u32 chunk = first_chunk + done, k = (chunk * 4 + lane % 4) * 2 * PAIRS;
-    u32 words[4], w[4][PAIRS];
-    load_rows(words, w_at(stage) + swizzle<LINE>((quarter * 32 + lane) * LINE + chunk * 16));
-#pragma unroll
-    for (u32 i = 0; i < 4; ++i) {
-      const u32 place = chunk / 2 * SCALE_TILE + (8 * i + lane / 4) * 16 + quarter * 4;
-      if (IS_FP4 && done % 2 == 0) factors[i] = block_factors(scales_at(stage) + place, lane);
-      expand(w[i], words[i],
-             IS_FP4 ? __byte_perm(factors[i], 0, done % 2 ? 0x3232 : 0x1010) : power_of_two(120));
-    }
-#pragma unroll
-    for (u32 group = 0; group < TOKENS / 8; ++group) {
-      const u32 line = k / 64 * TOKENS + 8 * group + token_of(lane / 4);
-      u32 x[PAIRS];
-      load_words(x, x_at(stage) + swizzle<LINE>(line * LINE + k % 64 * 2));
-#pragma unroll
-      for (u32 i = 0; i < PAIRS; i += 2) {
-        const u32 even = __byte_perm(x[i / 2], x[(i + PAIRS) / 2], 0x5410);
-        const u32 odd = __byte_perm(x[i / 2], x[(i + PAIRS) / 2], 0x7632);
-        mma(sums[group][0], w[0][i], w[1][i], w[0][i + 1], w[1][i + 1], even, odd);
-        mma(sums[group][1], w[2][i], w[3][i], w[2][i + 1], w[3][i + 1], even, odd);
-      }
-    }
-  }
-}
-
-DEVICE void consume(const Weight& weight, const Share& share, u32 warp, u32 lane) {
-  // Read now, as at the end nothing would hide the wait for memory.
-  const u32 column = min(share.row + threadIdx.x % ROWS, weight.n - 1);
-  wait_for_previous_kernel();
-  const float scale = weight.scales[column * weight.scale_stride];
-  const u32 bias = weight.bias ? weight.bias[column] : 0;
-  Sums sums = {};
-  for (u32 done = 0, stage = 0, parity = 0; done < share.steps; ++done) {
-    wait(full(stage), parity);
-    multiply(sums, stage, warp, lane);
-    __syncwarp();
-    if (lane == 0) arrive(empty(stage));
+  u32 full() const { return bias_at(ROWS) + 16 * stage; }
+  u32 empty() const { return full() + 8; }
+  u32 box(u32 i) const { return shared_memory() + HEAD_BYTES + stage * STAGE_BYTES + i * BOX_BYTES; }
+  u32 piece(u32 tile, u32 step) const { return box(2 * STEPS) + (tile * STEPS + step) * PIECE_BYTES; }
+  void advance() {
     if (++stage == STAGES) stage = 0, parity ^= 1;
   }
+};
+
+// TMA reads zeros beyond a matrix's edge. Past M and N, a stage holds what nobody stores.
+DEVICE void produce(const Arguments& args, const Share& share) {
+  const Weight& w = args.weights[share.weight];
+  const u32 tiles = min(TILES, (w.n - share.row + TILE - 1) / TILE);
+  const u32 step_bytes = tiles * PIECE_BYTES + 2 * min(args.m, TOKENS) * LINE;
+  const u64 policy = args.m > TOKENS ? EVICT_NORMAL : EVICT_FIRST;
+  Cursor at;
+  wait_for_previous_kernel();
+  for (u32 first = share.first_step; first < share.end_step; first += STEPS, at.advance()) {
+    const u32 steps = min(STEPS, share.end_step - first);
+    wait(at.empty(), at.parity ^ 1);
+    arrive_expecting(at.full(), steps * step_bytes);
+#pragma unroll
+    for (u32 tile = 0; tile < TILES; ++tile) {
+      if (IS_FP4 && tile < tiles)
+        bulk_load(at.piece(tile, 0), share.nvfp4_piece(w, tile, first), steps * PIECE_BYTES,
+                  at.full(), policy);
+#pragma unroll
+      for (u32 step = 0; step < STEPS; ++step)
+        if (!IS_FP4 && tile < tiles && step < steps)
+          tma_load<1>(at.piece(tile, step), args.fp8_codes[share.weight], (first + step) * STEP,
+                      share.row + tile * TILE, at.full(), policy);
+    }
+#pragma unroll
+    for (u32 i = 0; i < 2 * STEPS; ++i)
+      if (i < 2 * steps)
+        tma_load<1>(at.box(i), args.x, first * STEP + i * 64, share.token, at.full(), EVICT_NORMAL);
+  }
+}
+
+using Sums = float[TOKENS / 2];
+
+// Half a piece is expanded while the tensor cores work on the other.
+DEVICE void multiply(Sums& sums, const Expander& expander, u32 piece, u32 box) {
+  u32 values[2][16];
+#pragma unroll
+  for (u32 half = 0; half < 2; ++half) {
+    expander.expand(values[half], piece, half);
+    pin_integers(values[half]);
+    wgmma_begin();
+#pragma unroll
+    for (u32 i = 0; i < 4; ++i)
+      wgmma(sums, values[half] + 4 * i, describe(box) + half * BOX_BYTES / 16 + 2 * i);
+    wgmma_commit();
+  }
+  wgmma_wait<0>();
+  pin(sums);
+}
+
+// L2 follows the previous kernel's writes, so filling it early is right whatever that does.
+DEVICE void prefetch(const Arguments& args, const Share& share, u32 tile, u32 part, u32 thread) {
+  const Weight& w = args.weights[share.weight];
+  const u32 row = share.row + tile * TILE + (IS_FP4 ? 0 : thread / 2);
+#pragma unroll
+  for (u32 i = 0; i < AHEAD; ++i) {
+    const u32 step = share.first_step + i * PARTS + part, column = step * STEP + thread % 2 * 64;
+    if (row >= w.n || step >= share.end_step) return;
+    if (IS_FP4 && thread < PIECE_BYTES / 64) prefetch_line(share.nvfp4_piece(w, tile, step) + thread * 64);
+    if (!IS_FP4 && column < args.k) prefetch_line(w.codes + u64(row) * args.k + column);
+  }
+}
+
+DEVICE void consume(const Arguments& args, const Share& share, u32 group) {
+  const Weight& w = args.weights[share.weight];
+  const u32 tile = group % TILES, part = group / TILES, thread = threadIdx.x % 128;
+  const Expander expander(thread);
+  wait_for_previous_kernel();
+  // Read now, as at the end nothing would hide the wait for memory.
+  const u32 column = min(share.row + threadIdx.x % ROWS, w.n - 1);
+  const float scale = w.scales[column * w.scale_stride];
+  const u32 bias = w.bias ? w.bias[column] : 0;
+
+  Sums sums = {};
+  Cursor at;
+  for (u32 first = share.first_step; first < share.end_step; first += STEPS, at.advance()) {
+    wait(at.full(), at.parity);
+#pragma unroll
+    for (u32 i = 0; i < DEPTH; ++i) {
+      const u32 step = i * PARTS + part;
+      if (first + step < share.end_step)
+        multiply(sums, expander, at.piece(tile, step), at.box(2 * step));
+    }
+    __syncwarp();
+    if (thread % 32 == 0) arrive(at.empty());
+  }
+
   if (threadIdx.x < ROWS) {
     store_float(scale_at(threadIdx.x), scale * LEFT_TO_SCALE);
     store_float(bias_at(threadIdx.x), __uint_as_float(bias << 16));
   }
-  block_sync<32 * WARPS>();
+  block_sync<128 * GROUPS>();
+  const u32 row = tile * TILE + thread / 32 * 16 + thread % 32 / 4;
 #pragma unroll
-  for (u32 group = 0; group < TOKENS / 8; ++group)
-#pragma unroll
-    for (u32 i = 0; i < 8; ++i) {
-      const u32 token = 8 * group + token_of(lane % 4 * 2 + i % 2);
-      const u32 row = warp % 4 * 32 + i / 2 * 8 + lane / 4;
-      store_float(sum_at(warp / 4, token, row), sums[group][i / 4][i % 4]);
-    }
+  for (u32 i = 0; i < TOKENS / 2; ++i)
+    store_float(sum_at(part, i / 4 * 8 + thread % 4 * 2 + i % 2, row + i / 2 % 2 * 8), sums[i]);
 }
 
 // Each thread of the cluster adds up four neighbouring results at a time, in a fixed order.
@@ -197,34 +179,36 @@ DEVICE void finish(const Arguments& args, const Share& share) {
     add_floats(biases, bias_at(row));
 #pragma unroll
     for (u32 i = 0; i < SPLIT * PARTS; ++i) {
-      const float4 v = load_from_cluster(in_block(sum_at(i % PARTS, token, row), i / PARTS));
-      total[0] += v.x, total[1] += v.y, total[2] += v.z, total[3] += v.w;
+      const u32 from = sum_at(i % PARTS, token, row);
+      SPLIT > 1 ? add_from_cluster(total, in_block(from, i / PARTS)) : add_floats(total, from);
     }
 #pragma unroll
     for (u32 i = 0; i < 4; ++i) total[i] = total[i] * scales[i] + biases[i];
-    *reinterpret_cast<uint2*>(out + u64(token) * n + row) = {
-        pack_bf16(total[0], total[1]), pack_bf16(total[2], total[3])};
+    *reinterpret_cast<uint2*>(out + u64(token) * n + row) = {pack_bf16(total[0], total[1]),
+                                                             pack_bf16(total[2], total[3])};
   }
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, 2) __cluster_dims__(SPLIT, 1, 1)
+extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM) CLUSTER
     weight_only_gemm_hopper(const __grid_constant__ Arguments args) {
   // The shuffle shows the compiler that a warp's lanes agree.
-  const u32 warp = __shfl_sync(~0u, threadIdx.x / 32, 0), lane = threadIdx.x % 32;
+  const u32 group = __shfl_sync(~0u, threadIdx.x / 128, 0), lane = threadIdx.x % 32;
   const Share share(args);
   admit_next_kernel();
-  if (warp == WARPS && lane == 0) {
-    prefetch_map(args.codes[share.weight]);
-    prefetch_map(args.x);
-    for (u32 stage = 0; stage < STAGES; ++stage) {
-      barrier_init(full(stage), 1);
-      barrier_init(empty(stage), WARPS);
+  if (group == GROUPS) {
+    if (lane == 0 && !IS_FP4) prefetch_map(args.fp8_codes[share.weight]);
+    if (lane == 0) prefetch_map(args.x);
+    if (lane < STAGES) {
+      barrier_init(Cursor{lane}.full(), 1);
+      barrier_init(Cursor{lane}.empty(), 4 * GROUPS);
     }
     publish_barriers();
+  } else {
+    prefetch(args, share, group % TILES, group / TILES, threadIdx.x % 128);
   }
   __syncthreads();
-  if (warp < WARPS) consume(args.weights[share.weight], share, warp, lane);
-  if (warp == WARPS && lane == 0) produce(args, share);
+  if (group < GROUPS) consume(args, share, group);
+  else if (elect_one()) produce(args, share);
   __syncwarp();
   SPLIT > 1 ? cluster_sync() : __syncthreads();
   finish(args, share);

@@ -12,17 +12,6 @@ DEVICE void cluster_sync() {
   asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
 }
 
-DEVICE void tma_prefetch(const TensorMap& map, u32 column, u32 row, u64 policy) {
-  asm volatile("cp.async.bulk.prefetch.tensor.2d.L2.global.L2::cache_hint [%0, {%1, %2}], %3;"
-               ::"l"(&map), "r"(column), "r"(row), "l"(policy) : "memory");
-}
-
-// Lane i addresses row i of 16 bytes. It gets word i % 4 of the rows i / 4, i / 4 + 8, and so on.
-DEVICE void load_rows(u32 (&words)[4], u32 from) {
-  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-               : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3]) : "r"(from));
-}
-
 template <int COUNT> DEVICE void load_words(u32 (&words)[COUNT], u32 from) {
   if constexpr (COUNT == 1) asm volatile("ld.shared.b32 %0, [%1];" : "=r"(words[0]) : "r"(from));
   if constexpr (COUNT == 2)
@@ -36,11 +25,40 @@ DEVICE void store_float(u32 to, float value) {
   asm volatile("st.shared.f32 [%0], %1;" ::"r"(to), "f"(value) : "memory");
 }
 
-DEVICE float4 load_from_cluster(u32 from) {
+DEVICE void add_from_cluster(float* total, u32 from) {
   float4 v;
   asm volatile("ld.shared::cluster.v4.f32 {%0, %1, %2, %3}, [%4];"
                : "=f"(v.x), "=f"(v.y), "=f"(v.z), "=f"(v.w) : "r"(from));
-  return v;
+  total[0] += v.x, total[1] += v.y, total[2] += v.z, total[3] += v.w;
+}
+
+DEVICE void bulk_load(u32 to, const void* from, u32 bytes, u32 barrier, u64 policy) {
+  asm volatile(
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
+      " [%0], [%1], %2, [%3], %4;" ::"r"(to), "l"(from), "r"(bytes), "r"(barrier), "l"(policy)
+      : "memory");
+}
+
+// Unlike __byte_perm, it can spread a byte's sign.
+DEVICE u32 pick_bytes(u32 word, u32 selectors) {
+  u32 picked;
+  asm("prmt.b32 %0, %1, 0, %2;" : "=r"(picked) : "r"(word), "r"(selectors));
+  return picked;
+}
+
+// The bits of `first` that the mask has, and the others of `second`.
+DEVICE u32 merge(u32 first, u32 second, u32 mask) {
+  u32 merged;
+  asm("lop3.b32 %0, %1, %2, %3, 0xE4;" : "=r"(merged) : "r"(first), "r"(second), "r"(mask));
+  return merged;
+}
+
+// In this form, the product that follows takes it at no cost.
+DEVICE u32 half_twice(u32 pair, bool high) {
+  u16 halves[2];
+  asm("mov.b32 {%0, %1}, %2;" : "=h"(halves[0]), "=h"(halves[1]) : "r"(pair));
+  asm("mov.b32 %0, {%1, %1};" : "=r"(pair) : "h"(halves[high]));
+  return pair;
 }
 
 DEVICE u32 times_bf16(u32 pair, u32 factors) {
@@ -49,10 +67,7 @@ DEVICE u32 times_bf16(u32 pair, u32 factors) {
   return product;
 }
 
-// d[16, 8] += a[16, 16] @ b[16, 8]
-DEVICE void mma(float (&d)[4], u32 a0, u32 a1, u32 a2, u32 a3, u32 b0, u32 b1) {
-  asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, "
-      "{%8, %9}, {%0, %1, %2, %3};"
-      : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])
-      : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "r"(b0), "r"(b1));
+// d[64, TOKENS] += a[64, 16] @ b[TOKENS, 16]ᵀ
+DEVICE void wgmma(float* d, const u32* a, u64 b) {
+  asm volatile(WGMMA : WGMMA_OUTPUTS(d) : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));
 }

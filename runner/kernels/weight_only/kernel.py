@@ -14,13 +14,13 @@ from torch import Tensor
 
 from runner.kernels import driver
 from runner.kernels.arguments import on_device
-from runner.kernels.integers import ceil_div
-from runner.kernels.weight_only.plan import LINE, ROWS, Plan
+from runner.kernels.weight_only.plan import LINE, TILE, Plan
 
 NAME = "weight_only_gemm_hopper"
 SOURCE = Path(__file__).with_name("gemm.cu")
-HEADERS = [SOURCE.with_name("instructions.cuh"), driver.PTX_WRAPPERS]
+HEADERS = [*sorted(SOURCE.parent.glob("*.cuh")), driver.PTX_WRAPPERS]
 MOST_WEIGHTS = 3
+FETCH = 256
 
 #: gemm.cu's `Arguments`: four tensor maps, the weights, M and K, and the outputs.
 _WEIGHT, _WEIGHTS_AT = struct.Struct("3Q2I"), 4 * driver.TENSOR_MAP_BYTES
@@ -30,14 +30,16 @@ _FIRST_OUTPUT_WORD, _ARGUMENT_BYTES = _SIZES_AT // 8 + 1, 640
 
 class Weight(NamedTuple):
     codes: Tensor
-    #: NVFP4's block scales. FP8 has none.
-    blocks: Tensor | None
     scales: Tensor
     bias: Tensor | None = None
 
+    @property
+    def is_fp4(self) -> bool:
+        return self.codes.dtype == torch.int32
 
-def tiles_of(weights: Sequence[Weight]) -> int:
-    return sum(ceil_div(len(weight.codes), ROWS) for weight in weights)
+    @property
+    def rows(self) -> int:
+        return (self.scales if self.is_fp4 else self.codes).shape[0]
 
 
 def compiled(plan: Plan) -> bytes:
@@ -57,21 +59,22 @@ class Launcher:
 
     def __init__(self, plan: Plan, x: Tensor, weights: Sequence[Weight]) -> None:
         m, k = x.shape[:-1].numel(), x.shape[-1]
-        self._shapes = [(*x.shape[:-1], len(weight.codes)) for weight in weights]
+        rows = [weight.rows for weight in weights]
+        self._shapes = [(*x.shape[:-1], n) for n in rows]
         self._device, self._lock = x.get_device(), threading.Lock()
         self._argument = argument = driver.Struct(_ARGUMENT_BYTES)
-        sizes = plan.blocks(m, tiles_of(weights)), plan.threads, plan.shared_bytes
+        sizes = plan.blocks(m, rows), plan.threads, plan.shared_bytes
         self._launch = driver.Launch(loaded(plan, self._device), *sizes, argument, overlaps=True)
         self._x = driver.TensorMap(argument.address, (m, k), (min(m, plan.tokens), LINE // 2), 2)
         _SIZES.pack_into(argument.words, _SIZES_AT, m, k)
         driver.ensure_context(self._device)
-        for index, (codes, *others) in enumerate(weights):
-            home, (n, width) = argument.address + (1 + index) * driver.TENSOR_MAP_BYTES, codes.shape
-            # Memory delivers two neighbouring steps faster together.
-            driver.TensorMap(home, (n, width), (ROWS, LINE), 1, 256).point_at(codes.data_ptr())
-            addresses = (0 if each is None else each.data_ptr() for each in others)
-            at, scale_stride = _WEIGHTS_AT + index * _WEIGHT.size, weights[index].scales.numel() > 1
+        for index, (weight, n) in enumerate(zip(weights, rows, strict=True)):
+            addresses = [0 if each is None else each.data_ptr() for each in weight]
+            at, scale_stride = _WEIGHTS_AT + index * _WEIGHT.size, weight.scales.numel() > 1
             _WEIGHT.pack_into(argument.words, at, *addresses, n, scale_stride)
+            if not weight.is_fp4:  # Memory delivers two neighbouring steps faster together.
+                home = argument.address + (1 + index) * driver.TENSOR_MAP_BYTES
+                driver.TensorMap(home, (n, k), (TILE, LINE), 1, FETCH).point_at(addresses[0])
 
     def __call__(self, x: Tensor, _: object = None) -> list[Tensor]:
         outputs = [x.new_empty(shape) for shape in self._shapes]

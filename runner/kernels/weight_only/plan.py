@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from runner.kernels.integers import ceil_div
 
-#: Of w in a block, and the bytes of each in a stage.
-ROWS, LINE = 128, 128
-TOKENS = (8, 16, 32, 64)
-SPLITS = (1, 2, 4, 8)
-#: Two blocks then share an SM, so that one's loads hide the other's start and end.
-_SHARED_BYTES = 110 * 1024
-_BLOCKS_PER_SM = 1.8
+#: A piece of w has TILE rows of STEP values. TMA moves rows of LINE bytes.
+TILE, STEP, LINE = 64, 128, 128
+TOKENS = (8, 16, 32, 64, 128)
+#: Of an SM, and what a block needs before its stages.
+_SHARED_BYTES, _HEAD_BYTES = 228 * 1024, 4 * 1024
 
 
 @dataclass(frozen=True)
@@ -20,51 +19,73 @@ class Plan:
     is_fp4: bool
     #: Rows of x in a block.
     tokens: int
-    #: The blocks that share a tile's K, and the warps that share a stage's.
+    #: Of w in a block.
+    tiles: int
+    #: The groups of warps that share a tile's K, and the blocks that do.
+    parts: int
     split: int
-    parts: int = 2
-    most_stages: int = 6
-    ahead: int = 4
+    depth: int = 1
+    blocks_per_sm: int = 1
+    most_stages: int = 8
+    ahead: int = 0
 
     def __post_init__(self) -> None:
-        parts = (1, 2, 4) if self.tokens <= 16 else (1, 2)  # More would run out of registers.
-        if self.split not in range(1, 9) or self.parts not in parts:
-            raise ValueError(f"split must be 1 to 8, and parts one of {parts}")
+        if self.split not in range(1, 9) or self.tiles * self.parts not in range(1, 7):
+            raise ValueError("split must be 1 to 8, and tiles × parts 1 to 6")
 
     @property
-    def step(self) -> int:
-        """Values of K in a stage."""
-        return 2 * LINE if self.is_fp4 else LINE
+    def piece_bytes(self) -> int:
+        return TILE * STEP * 9 // 16 if self.is_fp4 else TILE * STEP
 
     @property
     def stage_bytes(self) -> int:
-        scales = ROWS * self.step // 16 if self.is_fp4 else 0
-        return ROWS * LINE + 2 * self.tokens * self.step + scales
+        """The swizzle repeats every 1024 bytes, so a stage starts at a multiple of that."""
+        step_bytes = self.tiles * self.piece_bytes + 2 * self.tokens * LINE
+        return ceil_div(self.depth * self.parts * step_bytes, 1024) * 1024
 
     @property
     def stages(self) -> int:
-        return min(_SHARED_BYTES // self.stage_bytes, self.most_stages)
+        room = _SHARED_BYTES // self.blocks_per_sm - 1024 - _HEAD_BYTES
+        return min(room // self.stage_bytes, self.most_stages)
 
     @property
     def shared_bytes(self) -> int:
-        return self.stages * (self.stage_bytes + 16) + 8 * ROWS
+        sums = self.parts * self.tokens * (self.tiles * TILE + 4) * 4
+        return _HEAD_BYTES + max(self.stages * self.stage_bytes, sums)
 
     @property
     def threads(self) -> int:
-        return 32 * (4 * self.parts + 1)
+        return 128 * self.tiles * self.parts + 32
 
-    def blocks(self, m: int, tiles: int) -> int:
-        return ceil_div(m, self.tokens) * tiles * self.split
+    def blocks(self, m: int, rows: Sequence[int]) -> int:
+        """`rows` are those of each weight."""
+        places = sum(ceil_div(n, self.tiles * TILE) for n in rows)
+        return ceil_div(m, self.tokens) * places * self.split
 
     def header(self) -> str:
-        names = ("is_fp4", "tokens", "split", "parts", "stages", "ahead")
-        return "".join(f"constexpr u32 {n.upper()} = {int(getattr(self, n))};\n" for n in names)
+        """plan.h"""
+        names = "is_fp4 tokens tiles parts split depth blocks_per_sm stages ahead"
+        names += " piece_bytes stage_bytes"
+        macros: dict[str, object] = {n.upper(): f"{getattr(self, n):d}u" for n in names.split()}
+        macros |= {"TILE": TILE, "STEP": STEP, "LINE": LINE, "HEAD_BYTES": _HEAD_BYTES}
+        count = self.tokens // 2
+        d, a = (
+            ", ".join(f"%{i}" for i in each) for each in (range(count), range(count, count + 4))
+        )
+        macros |= {
+            "CLUSTER": "__cluster_dims__(SPLIT, 1, 1)" if self.split > 1 else "",
+            "WGMMA": f'"wgmma.mma_async.sync.aligned.m64n{self.tokens}k16.f32.bf16.bf16 '
+            f'{{{d}}}, {{{a}}}, %{count + 4}, 1, 1, 1, 0;"',
+            "WGMMA_OUTPUTS(d)": ", ".join(f'"+f"(d[{i}])' for i in range(count)),
+        }
+        return "".join(f"#define {name} {value}\n" for name, value in macros.items())
 
 
-def choose(is_fp4: bool, m: int, tiles: int, k: int, sms: int) -> Plan:
-    """The split doesn't depend on M, so a layer needs one kernel for each of `TOKENS`."""
+def choose(is_fp4: bool, m: int, rows: Sequence[int], k: int, sms: int) -> Plan:
     tokens = next((count for count in TOKENS if count >= m), TOKENS[-1])
-    steps = ceil_div(k, Plan(is_fp4, tokens, 1).step)
-    most = min(_BLOCKS_PER_SM * sms / tiles, steps / 2)
-    split = max(split for split in SPLITS if split <= max(most, 1))
-    return Plan(is_fp4, tokens, split, parts=1 if tokens == 64 else 2)
+    count = sum(ceil_div(n, TILE) for n in rows)
+    if count > sms:
+        return Plan(is_fp4, tokens, 4, 1, 1)
+    return Plan(
+        is_fp4, tokens, 1, 4 if tokens <= 32 else 2, 2 if 2 * count <= sms and k > 512 else 1
+    )
