@@ -1,6 +1,6 @@
-"""workload=model on the 8B preset, beside a plain script that shares no code with it.
+"""Whole models with random weights: the runner beside a plain script, and our quantized layers.
 
-Arguments pick sections: plain, loop. A last one, out=DIR, keeps the runs.
+Arguments pick sections: plain, loop, quantized, other. A last one, out=DIR, keeps the runs.
 """
 
 from __future__ import annotations
@@ -8,84 +8,46 @@ from __future__ import annotations
 import sys
 import tempfile
 import time
-from collections.abc import Callable
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
-from statistics import median
 from typing import Any
 
-import torch
-from transformers import LlamaConfig, LlamaForCausalLM, StaticCache
-
 import runner
+from benchmarks.plain_model import Pass, times_ms
 from benchmarks.targets import print_table, print_target, run_sections
 from runner.cli.main import main as command
-from runner.kernels import quantize_model
 from workloads.model.presets import PRESETS
 
-CONTEXT = 512
 EXAMPLE = Path(__file__).parents[1] / "examples" / "model"
+LLAMA = {"model_type": "llama", **PRESETS["llama_8b"]}
+#: Qwen2.5 7B's layout, for which nothing was tuned.
+QWEN = {
+    "model_type": "qwen2",
+    "vocab_size": 152064,
+    "hidden_size": 3584,
+    "intermediate_size": 18944,
+    "num_hidden_layers": 28,
+    "num_attention_heads": 28,
+    "num_key_value_heads": 4,
+}
+TOKENS_PER_S = {"fp8": 250, "nvfp4": 330}
+TORCHAO = {"fp8": ["torchao fp8", "torchao fp8 weights"], "nvfp4": ["torchao int4"]}
 
 
-def wall_ms(call: Callable[[], object], before: Callable[[], object]) -> float:
-    times = []
-    for _ in range(30):
-        before()
-        torch.cuda.synchronize()
-        start = time.perf_counter()
-        call()
-        torch.cuda.synchronize()
-        times.append(time.perf_counter() - start)
-    return median(times[5:]) * 1e3
-
-
-def graphed(call: Callable[[], object], before: Callable[[], object]) -> Callable[[], object]:
-    for _ in range(2):
-        before()
-        call()
-    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
-        call()
-    return graph.replay
-
-
-def plain_times(model: Any, rows: dict[str, str]) -> dict[tuple[str, str], float]:
-    prompt = torch.randint(1000, (1, CONTEXT), device="cuda")
-    token, cache = (
-        prompt[:, :1].clone(),
-        StaticCache(config=model.config, max_cache_len=CONTEXT + 8),
-    )
-    model(prompt, past_key_values=cache)
-
-    def rewind() -> None:
-        for layer in cache.layers:
-            layer.cumulative_length.fill_(CONTEXT)
-
-    def prefill() -> Any:
-        return model(prompt, logits_to_keep=1)
-
-    def decode() -> Any:
-        return model(token, past_key_values=cache, logits_to_keep=1).logits
-
-    times = {}
-    for case in (prefill, decode):
-        for row, runtime in rows.items():
-            call = torch.compile(case, dynamic=False) if runtime == "compiled" else case
-            call = call if runtime == "eager" else graphed(call, rewind)
-            times[case.__name__, row] = wall_ms(call, rewind)
-    return times
-
-
-@torch.no_grad()
 def plain(out: str) -> bool:
     start = time.perf_counter()
-    rows = runner.run(["workload=model", "precision=fp8", f"sizes=1x{CONTEXT}", f"out={out}"])
+    rows = runner.run(["workload=model", "precision=fp8", "sizes=1x512", f"out={out}"])
     took_s = time.perf_counter() - start
     command(["summary", rows.attrs["path"], "--parts"])
-    with torch.device("cuda"):
-        config = LlamaConfig(**PRESETS["llama_8b"])
-        model = LlamaForCausalLM._from_config(config, dtype=torch.bfloat16).eval()
-    times = plain_times(model, {name: name for name in ("eager", "graph", "compiled")})
-    times |= plain_times(quantize_model(model, "fp8"), {"ours": "compiled"})
+    variants = []
+    for case in ("prefill", "decode"):
+        variants.append([Pass("bf16", case, name) for name in ("eager", "graph", "compiled")])
+        variants.append([Pass("fp8", case, "compiled")])
+    times = {
+        (each.case, "ours" if each.weights == "fp8" else each.runtime): ms
+        for each, ms in times_ms(LLAMA, variants).items()
+    }
     ours = rows.set_index(["case", "impl"])["median_s"] * 1e3
     gaps = {key: ours[key] / time - 1 for key, time in times.items()}
     print_table(
@@ -96,6 +58,38 @@ def plain(out: str) -> bool:
     worst = f"at most {max(map(abs, gaps.values())):.1%}"
     is_quick = print_target(took_s <= 300, "bf16 and FP8 run within 5 minutes", f"{took_s:.0f} s")
     return print_target(are_close, "each time is within 5% of the script's", worst) and is_quick
+
+
+def quantized(layout: dict[str, Any]) -> bool:
+    passes: list[Any] = [("decode", "compiled"), ("decode", "eager"), ("prefill", "eager", 2048)]
+    variants = [[Pass(weights, *each) for each in passes] for weights in ("bf16", *TOKENS_PER_S)]
+    rivals = TORCHAO if find_spec("torchao") else {}
+    variants += [[Pass(name, "decode", "compiled")] for names in rivals.values() for name in names]
+    times = times_ms(layout, variants)
+    compiled, eager, prefill = (
+        {each.weights: ms for each, ms in times.items() if each[1:3] == kind[:2]} for kind in passes
+    )
+    rate, slower = {name: 1e3 / ms for name, ms in compiled.items()}, (eager, prefill)
+    print_table(
+        ["weights", "compiled, tokens/s", "eager, ms per token", "eager prefill of 2,048, ms"],
+        (
+            [name, f"{rate[name]:.0f}", *(f"{ms[name]:.1f}" if name in ms else "" for ms in slower)]
+            for name in rate
+        ),
+    )
+    ratios = [("fp8 prefill", prefill["bf16"] / prefill["fp8"], 1.6, "bf16")]
+    ratios += [(f"eager {n}", eager["bf16"] / eager[n], 1, "bf16") for n in TOKENS_PER_S]
+    ratios += [
+        (n, rate[n] / max(map(rate.__getitem__, rivals[n])), 1.25, "torchao") for n in rivals
+    ]
+    met = [
+        print_target(found >= least, f"{name} at {least}× {rival}", f"{found:.2f}×")
+        for name, found, least, rival in ratios
+    ]
+    for name, least in TOKENS_PER_S.items() if layout is LLAMA else ():
+        found = f"{rate[name]:.0f}, {rate[name] / rate['bf16']:.2f}× bf16"
+        met.append(print_target(rate[name] >= least, f"{name} at {least} tokens/s", found))
+    return all(met)
 
 
 def loop(out: str) -> bool:
@@ -118,4 +112,5 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         folder = sys.argv.pop().removeprefix("out=") if sys.argv[-1].startswith("out=") else scratch
         sections = {section.__name__: partial(section, folder) for section in (plain, loop)}
+        sections |= {"quantized": partial(quantized, LLAMA), "other": partial(quantized, QWEN)}
         sys.exit(not run_sections(sections, __doc__))

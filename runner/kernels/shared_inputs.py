@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import inspect
 import textwrap
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from functools import cache
 
 from torch import nn
@@ -17,7 +17,7 @@ _MAY_SKIP = (ast.IfExp, ast.BoolOp, ast.Lambda, ast.comprehension)
 def sharing_an_input(module: nn.Module, layers: Collection[str]) -> Iterator[list[str]]:
     """Runs of `layers` that it always calls on one variable, which nothing else uses meanwhile."""
     runs: dict[str, list[str]] = {}
-    for variable, layer in _uses(type(module)):
+    for variable, layer in _uses(type(module).forward):
         if layer in layers:
             runs.setdefault(variable, []).append(layer)
         elif variable in runs:
@@ -26,10 +26,10 @@ def sharing_an_input(module: nn.Module, layers: Collection[str]) -> Iterator[lis
 
 
 @cache
-def _uses(kind: type[nn.Module]) -> list[tuple[str, str]]:
+def _uses(forward: Callable[..., object]) -> list[tuple[str, str]]:
     """Each use of a variable in order, with LAYER if the use is `self.LAYER(variable)`."""
     try:
-        function = ast.parse(textwrap.dedent(inspect.getsource(kind.forward))).body[0]
+        function = ast.parse(textwrap.dedent(inspect.getsource(forward))).body[0]
     except (OSError, TypeError, SyntaxError):  # Typed at a prompt, or compiled.
         return []
     uses: list[tuple[str, str]] = []

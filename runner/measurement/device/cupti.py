@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate
@@ -11,6 +12,8 @@ import torch
 from torch.autograd import DeviceType
 
 from runner.measurement.device.spin import GATE, MARK
+
+_ATTACHED: set[torch.device] = set()
 
 
 class Activity(NamedTuple):
@@ -34,10 +37,23 @@ class Bracket(NamedTuple):
 def profiler(device: torch.device, host_ops: bool = False) -> Any:
     os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # Or each profile prints lines of its own.
     # This class, unlike torch.profiler's, builds no Python event tree unless it is asked to.
-    on_gpu = device.type == "cuda"
+    if on_gpu := device.type == "cuda":
+        _ATTACHED.add(device)
     return torch.autograd.profiler.profile(
         use_device="cuda" if on_gpu else None, use_cpu=host_ops or not on_gpu, use_kineto=True
     )
+
+
+def detach() -> None:
+    """After a profile, CUPTI goes on slowing each launch and each node of a graph."""
+    if not _ATTACHED or torch.version.hip or torch.autograd._profiler_enabled():
+        return
+    for device in _ATTACHED:
+        torch.cuda.synchronize(device)
+    _ATTACHED.clear()
+    library = ctypes.CDLL(f"libcupti.so.{str(torch.version.cuda).split('.')[0]}")
+    library.cuptiActivityFlushAll(1)
+    library.cuptiFinalize()
 
 
 def activities(profile: Any) -> list[Activity]:

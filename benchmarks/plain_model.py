@@ -1,0 +1,118 @@
+"""Times a language model as a plain script would. It shares no code with the runner.
+
+Each variant has a process of its own. All compile at once, and are then timed one at a time.
+"""
+
+from __future__ import annotations
+
+import multiprocessing
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from statistics import median
+from typing import Any, NamedTuple
+
+import torch
+from transformers import AutoConfig, AutoModelForCausalLM, StaticCache
+
+from runner.kernels import quantize_model
+
+Call = Callable[[], object]
+
+
+class Pass(NamedTuple):
+    #: bf16, fp8, nvfp4, or one of torchao's recipes.
+    weights: str
+    #: prefill or decode.
+    case: str
+    #: eager, graph or compiled.
+    runtime: str
+    tokens: int = 512
+
+
+def times_ms(layout: dict[str, Any], variants: list[list[Pass]]) -> dict[Pass, float]:
+    """The passes of one variant have the same weights."""
+    context = multiprocessing.get_context("spawn")
+    with context.Manager() as manager, ProcessPoolExecutor(len(variants), context) as pool:
+        measure = partial(_measure, layout, manager.Lock(), manager.Barrier(len(variants)))
+        return {key: ms for found in pool.map(measure, variants) for key, ms in found.items()}
+
+
+@torch.no_grad()
+def _measure(layout: Any, turn: Any, all_ready: Any, passes: list[Pass]) -> dict[Pass, float]:
+    try:
+        with turn:  # There is no room for all of them in bf16.
+            model = _build(layout, passes[0].weights)
+            torch.cuda.empty_cache()
+        calls = {each: _prepare(model, each) for each in passes}
+        torch.cuda.synchronize()
+    finally:
+        all_ready.wait()
+    with turn:
+        times = {each: _wall_ms(*call) for each, call in calls.items()}
+    print(*(f"{' '.join(map(str, each))}: {ms:.2f} ms" for each, ms in times.items()), sep="\n")
+    return times
+
+
+def _build(layout: dict[str, Any], weights: str) -> Any:
+    with torch.device("cuda"):
+        config = AutoConfig.for_model(**layout)
+        model = AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).eval()
+    if weights in ("fp8", "nvfp4"):
+        quantize_model(model, weights)
+    elif weights != "bf16":
+        from torchao import quantization as ao
+
+        recipes = {
+            "torchao fp8": ao.Float8DynamicActivationFloat8WeightConfig(granularity=ao.PerRow()),
+            "torchao fp8 weights": ao.Float8WeightOnlyConfig(),
+            "torchao int4": ao.Int4WeightOnlyConfig(int4_packing_format="tile_packed_to_4d"),
+        }
+        ao.quantize_(model.model, recipes[weights])
+    return model
+
+
+def _prepare(model: Any, asked: Pass) -> tuple[Call, Call]:
+    """The call, and what must come before it."""
+    prompt = torch.randint(1000, (1, asked.tokens), device="cuda")
+    token, layers = prompt[:, :1].clone(), []
+    if asked.case == "decode":
+        cache = StaticCache(config=model.config, max_cache_len=asked.tokens + 8)
+        model(prompt, past_key_values=cache, logits_to_keep=1)
+        layers = cache.layers
+
+    def rewind() -> None:
+        for layer in layers:
+            layer.cumulative_length.fill_(asked.tokens)
+
+    def prefill() -> Any:
+        return model(prompt, logits_to_keep=1)
+
+    def decode() -> Any:
+        return model(token, past_key_values=cache, logits_to_keep=1).logits
+
+    call: Call = decode if asked.case == "decode" else prefill
+    if asked.runtime == "compiled":
+        call = torch.compile(call, dynamic=False, fullgraph=True)
+    for _ in range(2):
+        rewind()
+        call()
+    if asked.runtime == "eager":
+        return call, rewind
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        call()
+    vars(graph)["call"] = call  # It holds the tensors that the graph reads.
+    return graph.replay, rewind
+
+
+def _wall_ms(call: Call, before: Call) -> float:
+    times = []
+    for _ in range(25):
+        before()
+        torch.cuda.synchronize()
+        start = time.perf_counter()
+        call()
+        torch.cuda.synchronize()
+        times.append(time.perf_counter() - start)
+    return median(times[5:]) * 1e3
