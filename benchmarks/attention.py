@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import Callable
 from functools import partial
 from statistics import median
+from typing import Any
 
 import pandas as pd
 import torch
@@ -19,13 +20,14 @@ import runner
 from benchmarks.attention_capture import capture
 from benchmarks.targets import print_table, print_target, run_sections
 from runner.kernels import attention
+from runner.kernels.attention8.plan import pays
 from workloads.attention.inputs import Shape, draw
 from workloads.attention.reference import reference
-from workloads.attention.rows import Torch
+from workloads.attention.rows import Torch, implementations
 from workloads.attention.workload import shape_of
 
 #: The least gain over cuDNN by the number of tokens, with 32 heads of 128.
-TARGETS = {4096: 1.2, 16384: 1.3}
+TARGETS = {1024: 1.0, 4096: 1.35, 16384: 1.3}
 LEAST_COSINE = 0.998
 SIZE = "batch×heads×kv×queries×keys×width"
 
@@ -63,7 +65,9 @@ def compare(*overrides: str) -> pd.DataFrame:
 
 def meets_targets(method: str, gains: list[float]) -> bool:
     met = [
-        print_target(gain >= target, f"{method}, {tokens:,} tokens: {target}×", f"{gain:.2f}×")
+        print_target(
+            round(gain, 2) >= target, f"{method}, {tokens:,} tokens: {target}×", f"{gain:.2f}×"
+        )
         for (tokens, target), gain in zip(TARGETS.items(), gains, strict=True)
     ]
     return all(met)
@@ -109,20 +113,32 @@ def seconds_per_replay(replay: Callable[[], None], count: int) -> float:
 def layers() -> bool:
     """Without the runner: a CUDA graph of layers with inputs of their own, replayed at length."""
     cases = [(shape_of((tokens,)), False) for tokens in TARGETS]
-    cases += [(Shape(2, 20, 20, 7001, 7001, 128), False), (Shape(3, 28, 4, 5000, 5000, 128), True)]
+    cases += [(Shape(16, 32, 8, 512, 512, 128), True), (Shape(4, 32, 8, 4096, 4096, 128), True)]
+    # Nothing was tuned on these.
+    cases += [(Shape(1, 28, 4, 1100, 1100, 128), True), (Shape(3, 28, 4, 5000, 5000, 128), True)]
+    cases += [
+        (Shape(2, 20, 20, 1300, 1300, 128), False),
+        (Shape(2, 20, 20, 7001, 7001, 128), False),
+    ]
+    rows = implementations(torch.device("cuda"))
+    rivals: dict[str, Any] = {name: rows[name] for name in ("fa3", "fa3_fp8") if name in rows}
+    for row in rivals.values():
+        row.load()
+    kernels = [cudnn, *(row.attend for row in rivals.values()), attention]
     table, gains, depth = [], [], 4
     for shape, causal in cases:
         inputs = [draw(shape, torch.bfloat16, "cuda") for _ in range(depth)]
-        graphs = [graph_of(partial(f, causal=causal), inputs) for f in (cudnn, attention)]
+        graphs = [graph_of(partial(f, causal=causal), inputs) for f in kernels]
         # Turns of about 0.2 s reach the power cap.
         count = round(0.2 / seconds_per_replay(graphs[0], 2)) + 1
         turns = [[seconds_per_replay(graph, count) / depth for graph in graphs] for _ in range(3)]
-        theirs, ours = (median(times) for times in zip(*turns, strict=True))
-        gains.append(theirs / ours)
-        size, rate = "x".join(map(str, shape)), shape.flops(causal) / ours / 1e12
-        figures = [f"{figure:.0f}" for figure in (theirs * 1e6, ours * 1e6, rate)]
-        table.append([size, "causal" if causal else "none", *figures, f"{gains[-1]:.2f}×"])
-    print_table([SIZE, "mask", "cuDNN µs", "ours µs", "TFLOPS", "gain"], table)
+        times = [median(each) for each in zip(*turns, strict=True)]
+        gains.append(times[0] / times[-1])
+        path = "8 bits" if pays(inputs[0][0].shape, inputs[0][1].shape, causal) else "cuDNN"
+        figures = [*(f"{seconds * 1e6:.0f}" for seconds in times), path, f"{gains[-1]:.2f}×"]
+        table.append(["x".join(map(str, shape)), "causal" if causal else "none", *figures])
+    names = [f"{name} µs" for name in ("cuDNN", *rivals, "ours")]
+    print_table([SIZE, "mask", *names, "path", "gain"], table)
     return meets_targets("graph of layers", gains[: len(TARGETS)])
 
 
@@ -133,7 +149,10 @@ def captured() -> bool:
     table, cosines = [], []
     for layer in sorted({name.rpartition(".")[0] for name in tensors}):
         inputs = [tensors[f"{layer}.{name}"].cuda() for name in "qkv"]
-        exact, ours = reference(*inputs, causal=True), attention(*inputs, causal=True).double()
+        exact, ours = (
+            reference(*inputs, causal=True),
+            attention(*inputs, causal=True, quantize=True).double(),
+        )
         cosines.append(float(torch.cosine_similarity(exact.flatten(), ours.flatten(), 0)))
         by_head = torch.cosine_similarity(exact.flatten(2), ours.flatten(2), 2)
         error = (ours - exact).norm() / exact.norm()

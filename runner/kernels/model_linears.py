@@ -14,7 +14,7 @@ from runner.kernels.weight_only.arrangement import nvfp4_arrange
 from runner.kernels.weight_only.function import products
 
 #: Up to here, reading the weight is all the work, and rounding the input would only add a launch.
-FEW_ROWS = 16
+FEW_ROWS = 64
 
 
 class _Handover:

@@ -9,14 +9,14 @@ from tests.kernels.test_quantize_model import *  # noqa: F403
 from tests.kernels.test_quantize_model import distance, llama, tokens
 
 
-@pytest.mark.parametrize("count", [1, 16, 40, 300])
+@pytest.mark.parametrize("count", [1, 16, 80, 300])
 def test_a_cpu_computes_the_same_values(precision, count):
     layer = llama(precision, "cuda").model.layers[0].mlp.up_proj
     x = torch.randn(1, count, 128).bfloat16()
     assert distance(layer(x.cuda()), copy.deepcopy(layer).cpu()(x)) < 2**-8
 
 
-@pytest.mark.parametrize("count", [1, 40])
+@pytest.mark.parametrize("count", [1, 80])
 def test_a_graph_replays_it(precision, count):
     mlp = llama(precision, "cuda").model.layers[0].mlp
     x = tokens(count * 128, "cuda").view(count, 128).sin().bfloat16()

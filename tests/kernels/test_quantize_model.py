@@ -73,7 +73,7 @@ class Sometimes(Projections):
 def test_joining_changes_no_value(device, precision, kind, joined):
     assert ["".join(run) for run in sharing_an_input(kind(), {*"abc"}) if run[1:]] == joined
     module = quantize_model(kind().bfloat16().to(device), precision)
-    for rows in (1, 40):
+    for rows in (1, 80):
         x = torch.randn(rows, 32, device=device).bfloat16()
         # Without the module's hooks, no layer leads.
         assert torch.equal(module(x.clone()), module.forward(x.clone()))
@@ -94,7 +94,7 @@ def test_decoding_takes_four_products_for_a_block(device, precision, monkeypatch
     assert counts == [3, 1, 2, 1] * 2
 
 
-@pytest.mark.parametrize("count", [1, 40])
+@pytest.mark.parametrize("count", [1, 80])
 def test_it_compiles_whole(device, precision, count):
     torch._dynamo.reset()
     model, given = llama(precision, device), tokens(count, device)

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from itertools import product
 
 import pytest
 import torch
@@ -59,20 +60,20 @@ def test_bad_arguments_name_the_fix():
 
 @pytest.mark.parametrize("is_fp4", [True, False])
 @pytest.mark.parametrize("m", plan.TOKENS)
-def test_each_plan_compiles_without_spills(tmp_path, is_fp4, m):
+@pytest.mark.parametrize("n", [4096, 37888])
+def test_each_plan_compiles_without_spills(tmp_path, is_fp4, m, n):
     pytest.importorskip("cuda.bindings")
-    chosen = plan.choose(is_fp4, m, [4096], 14336, sms=132)
+    chosen = plan.choose(is_fp4, m, [n], 14336, sms=132)
     code = dump(kernel.compiled(chosen), tmp_path, "-sass")
     assert "STACK:0 " in code and "HGMMA" in code and "UTMALDG" in code
-    assert chosen.shared_bytes + 1024 <= 228 * 1024
 
 
-def test_every_block_of_a_cluster_has_work():
-    for tiles, k in ((1, 32), (1, 1024), (32, 4096), (48, 4096), (1002, 4096)):
-        chosen = plan.choose(True, 1, tiles, k, sms=132)
-        assert chosen.split == 1 or (
-            2 * chosen.split * chosen.step <= k and chosen.blocks(1, tiles) < 264
-        )
+def test_every_plan_fits_and_each_block_of_a_cluster_has_work():
+    sizes = (16, 576, 1024, 4096, 4608, 6144, 11008, 28672, 37888, 128256)
+    for is_fp4, m, n, k in product((False, True), plan.TOKENS, sizes, sizes):
+        chosen = plan.choose(is_fp4, m, [n], k, sms=132)
+        assert chosen.stages >= 2 and chosen.shared_bytes <= 227 * 1024, chosen
+        assert chosen.split == 1 or (chosen.split * 128 <= k and chosen.blocks(m, [n]) <= 132)
 
 
 @pytest.mark.slow

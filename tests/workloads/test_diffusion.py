@@ -86,7 +86,7 @@ def test_8_bit_attention_serves_the_rows_transformer_alone(monkeypatch):
     with pytest.raises(Skip, match="needs a Hopper card"):
         run("bf16_attention8", **keys)
 
-    def negated(q, k, v, causal, scale):
+    def negated(q, k, v, causal, scale, quantize):
         return -attention8._TORCH(q, k, v, is_causal=causal, scale=scale)
 
     monkeypatch.setattr(attention8, "require", lambda device: None)

@@ -13,13 +13,20 @@ WIDTHS = (64, 128)
 #: Tiles of keys and values in shared memory.
 STAGES = 5
 SURVEY_THREADS, ATTEND_THREADS = 512, 384
+#: Quantizing a query, or a key and its value, costs what so many of their products gain.
+_QUERY_COST, _KEY_COST = 430, 1120
+_FEW_TASKS = 264
 
 
 def pays(q: Sequence[int], k: Sequence[int], causal: bool) -> bool:
-    """Whether the quicker products gain more than quantizing costs, for these shapes."""
-    queries, keys = q[2], k[2]
-    seen = min(keys, queries / 2) if causal else keys
-    return seen > 1024 and queries > 128
+    """Whether the quicker products gain more than quantizing costs, by a fit to an H100's times."""
+    (batch, heads, queries, _), (_, kv_heads, keys, _) = q, k
+    seen = min(keys, queries) if causal else keys
+    # With few tasks, cuDNN takes as long as its longest one, and gains nothing from the mask.
+    if causal and batch * heads * ceil_div(queries, TILE) > _FEW_TASKS:
+        seen = (seen + TILE) // 2
+    cost = _QUERY_COST * heads * queries + _KEY_COST * kv_heads * keys
+    return heads * queries * seen > cost
 
 
 @dataclass(frozen=True)

@@ -81,11 +81,11 @@ def _choose(x: Tensor, weights: list[Weight]) -> Callable[..., list[Tensor]]:
         if is_fused(m, k, weights[0]):
             return kernel.Launcher(plan_for(m, k, weights), x, weights)
     is_in_triton = device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 9)
-    way = _expand_first if is_in_triton else _in_plain_torch
+    way = expand_first if is_in_triton else _in_plain_torch
     return lambda x, fields: [way(x, weight) for weight in _weights(fields)]
 
 
-def _expand_first(x: Tensor, weight: Weight) -> Tensor:
+def expand_first(x: Tensor, weight: Weight) -> Tensor:
     from runner.kernels.weight_only.expansion import expanded  # Triton is slow to import.
 
     return linear(x, expanded(weight, x.shape[-1], x.dtype), weight.bias)

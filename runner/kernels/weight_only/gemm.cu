@@ -189,7 +189,7 @@ DEVICE void finish(const Arguments& args, const Share& share) {
   }
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM) CLUSTER
+extern "C" __global__ void __launch_bounds__(THREADS, 1) CLUSTER
     weight_only_gemm_hopper(const __grid_constant__ Arguments args) {
   // The shuffle shows the compiler that a warp's lanes agree.
   const u32 group = __shfl_sync(~0u, threadIdx.x / 128, 0), lane = threadIdx.x % 32;
@@ -203,12 +203,14 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM) CLUSTER
       barrier_init(Cursor{lane}.empty(), 4 * GROUPS);
     }
     publish_barriers();
+    __syncwarp();
+    block_arrive<THREADS>();
+    if (elect_one()) produce(args, share);
   } else {
     prefetch(args, share, group % TILES, group / TILES, threadIdx.x % 128);
+    block_sync<THREADS>();
+    consume(args, share, group);
   }
-  __syncthreads();
-  if (group < GROUPS) consume(args, share, group);
-  else if (elect_one()) produce(args, share);
   __syncwarp();
   SPLIT > 1 ? cluster_sync() : __syncthreads();
   finish(args, share);

@@ -20,7 +20,6 @@ NAME = "weight_only_gemm_hopper"
 SOURCE = Path(__file__).with_name("gemm.cu")
 HEADERS = [*sorted(SOURCE.parent.glob("*.cuh")), driver.PTX_WRAPPERS]
 MOST_WEIGHTS = 3
-FETCH = 256
 
 #: gemm.cu's `Arguments`: four tensor maps, the weights, M and K, and the outputs.
 _WEIGHT, _WEIGHTS_AT = struct.Struct("3Q2I"), 4 * driver.TENSOR_MAP_BYTES
@@ -74,7 +73,7 @@ class Launcher:
             _WEIGHT.pack_into(argument.words, at, *addresses, n, scale_stride)
             if not weight.is_fp4:  # Memory delivers two neighbouring steps faster together.
                 home = argument.address + (1 + index) * driver.TENSOR_MAP_BYTES
-                driver.TensorMap(home, (n, k), (TILE, LINE), 1, FETCH).point_at(addresses[0])
+                driver.TensorMap(home, (n, k), (TILE, LINE), 1, 256).point_at(addresses[0])
 
     def __call__(self, x: Tensor, _: object = None) -> list[Tensor]:
         outputs = [x.new_empty(shape) for shape in self._shapes]

@@ -10,8 +10,8 @@ from runner.kernels.integers import ceil_div
 #: A piece of w has TILE rows of STEP values. TMA moves rows of LINE bytes.
 TILE, STEP, LINE = 64, 128, 128
 TOKENS = (8, 16, 32, 64, 128)
-#: Of an SM, and what a block needs before its stages.
-_SHARED_BYTES, _HEAD_BYTES = 228 * 1024, 4 * 1024
+#: The most that a block may have, and what it needs before its stages.
+_SHARED_BYTES, _HEAD_BYTES = 227 * 1024, 4 * 1024
 
 
 @dataclass(frozen=True)
@@ -24,10 +24,10 @@ class Plan:
     #: The groups of warps that share a tile's K, and the blocks that do.
     parts: int
     split: int
+    #: The pieces that a group takes from one stage.
     depth: int = 1
-    blocks_per_sm: int = 1
-    most_stages: int = 8
-    ahead: int = 0
+    most_stages: int = 5
+    ahead: int = 2
 
     def __post_init__(self) -> None:
         if self.split not in range(1, 9) or self.tiles * self.parts not in range(1, 7):
@@ -45,7 +45,7 @@ class Plan:
 
     @property
     def stages(self) -> int:
-        room = _SHARED_BYTES // self.blocks_per_sm - 1024 - _HEAD_BYTES
+        room = _SHARED_BYTES - _HEAD_BYTES
         return min(room // self.stage_bytes, self.most_stages)
 
     @property
@@ -64,7 +64,7 @@ class Plan:
 
     def header(self) -> str:
         """plan.h"""
-        names = "is_fp4 tokens tiles parts split depth blocks_per_sm stages ahead"
+        names = "is_fp4 tokens tiles parts split depth stages ahead"
         names += " piece_bytes stage_bytes"
         macros: dict[str, object] = {n.upper(): f"{getattr(self, n):d}u" for n in names.split()}
         macros |= {"TILE": TILE, "STEP": STEP, "LINE": LINE, "HEAD_BYTES": _HEAD_BYTES}
@@ -82,10 +82,22 @@ class Plan:
 
 
 def choose(is_fp4: bool, m: int, rows: Sequence[int], k: int, sms: int) -> Plan:
+    """One block for each SM if it can be, and all in one wave."""
     tokens = next((count for count in TOKENS if count >= m), TOKENS[-1])
-    count = sum(ceil_div(n, TILE) for n in rows)
-    if count > sms:
-        return Plan(is_fp4, tokens, 4, 1, 1)
-    return Plan(
-        is_fp4, tokens, 1, 4 if tokens <= 32 else 2, 2 if 2 * count <= sms and k > 512 else 1
-    )
+    has_few = tokens <= 16
+
+    def blocks(tiles: int) -> int:
+        return sum(ceil_div(n, tiles * TILE) for n in rows)
+
+    # More would run out of registers.
+    widest = 5 if tokens <= 64 else 4
+    tiles = min(range(widest, 0, -1), key=lambda tiles: tiles * ceil_div(blocks(tiles), sms))
+    # Clusters of more than two can't use every SM.
+    room = {1: blocks(tiles), 2: sms, 4: 0.8 * sms}
+    most = max(k // STEP // 4, 1)
+    split = max(n for n in room if n * blocks(tiles) <= room[n] and n <= most)
+    # NVFP4 has twice the values to expand for each byte.
+    groups = 2 if not (is_fp4 and has_few) else 4 if split == 1 else 3
+    parts = max(groups // tiles, 1)
+    # A queue much longer than this only delays the first stage.
+    return Plan(is_fp4, tokens, tiles, parts, split, *((2, 3) if has_few else (1, 5)))

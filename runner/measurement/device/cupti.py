@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import ctypes
 import os
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate
 from typing import Any, NamedTuple
@@ -45,15 +45,24 @@ def profiler(device: torch.device, host_ops: bool = False) -> Any:
 
 
 def detach() -> None:
-    """After a profile, CUPTI goes on slowing each launch and each node of a graph."""
+    """Once it has profiled, CUPTI slows each launch and each new graph, until it is torn down."""
     if not _ATTACHED or torch.version.hip or torch.autograd._profiler_enabled():
         return
-    for device in _ATTACHED:
+    device, before = next(iter(_ATTACHED)), _threads()
+    os.environ["TEARDOWN_CUPTI"] = "1"
+    with profiler(device):
+        pass
+    del os.environ["TEARDOWN_CUPTI"]
+    # torch leaves the work to a thread, which waits for a call into CUDA.
+    started, deadline = _threads() - before, time.monotonic() + 1
+    while started & _threads() and time.monotonic() < deadline:
         torch.cuda.synchronize(device)
+        time.sleep(0.002)
     _ATTACHED.clear()
-    library = ctypes.CDLL(f"libcupti.so.{str(torch.version.cuda).split('.')[0]}")
-    library.cuptiActivityFlushAll(1)
-    library.cuptiFinalize()
+
+
+def _threads() -> set[str]:
+    return set(os.listdir("/proc/self/task"))
 
 
 def activities(profile: Any) -> list[Activity]:
