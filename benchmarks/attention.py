@@ -134,11 +134,18 @@ def layers() -> bool:
         turns = [[seconds_per_replay(graph, count) / depth for graph in graphs] for _ in range(3)]
         times = [median(each) for each in zip(*turns, strict=True)]
         gains.append(times[0] / times[-1])
+        exact, *others = (f(*inputs[0], causal=causal).float() for f in kernels)
+        errors = " / ".join(f"{(other - exact).norm() / exact.norm():.3f}" for other in others)
         path = "8 bits" if pays(inputs[0][0].shape, inputs[0][1].shape, causal) else "cuDNN"
-        figures = [*(f"{seconds * 1e6:.0f}" for seconds in times), path, f"{gains[-1]:.2f}×"]
+        figures = [
+            *(f"{seconds * 1e6:.0f}" for seconds in times),
+            path,
+            f"{gains[-1]:.2f}×",
+            errors,
+        ]
         table.append(["x".join(map(str, shape)), "causal" if causal else "none", *figures])
     names = [f"{name} µs" for name in ("cuDNN", *rivals, "ours")]
-    print_table([SIZE, "mask", *names, "path", "gain"], table)
+    print_table([SIZE, "mask", *names, "path", "gain", "errors"], table)
     return meets_targets("graph of layers", gains[: len(TARGETS)])
 
 

@@ -41,12 +41,14 @@ def times_ms(layout: dict[str, Any], variants: list[list[Pass]]) -> dict[Pass, f
 
 @torch.no_grad()
 def _measure(layout: Any, turn: Any, all_ready: Any, passes: list[Pass]) -> dict[Pass, float]:
+    start = time.perf_counter()
     try:
         with turn:  # There is no room for all of them in bf16.
             model = _build(layout, passes[0].weights)
             torch.cuda.empty_cache()
         calls = {each: _prepare(model, each) for each in passes}
         torch.cuda.synchronize()
+        print(f"{passes[0].weights} is ready after {time.perf_counter() - start:.0f} s", flush=True)
     finally:
         all_ready.wait()
     with turn:

@@ -32,10 +32,11 @@ def rows_of(precision: str, counts: tuple[int, ...], weights: tuple[str, ...]) -
         rows = runner.run(["workload=weight_only_gemm", *keys])
     times = rows.pivot(index="size", columns="impl", values="median_s").dropna(axis=1, how="all")
     ours = rows[rows["impl"] == "ours"].set_index("size")
+    cells: Any = times * 1e6
     print_table(
         [f"{precision}, M×N×K", *(f"{name}, µs" for name in times), "of a copy"],
         (
-            [size, *(f"{s * 1e6:.1f}" for s in times.loc[str(size)]), f"{share:.0f}%"]
+            [size, *(f"{us:.1f}" for us in cells.loc[size]), f"{share:.0f}%"]
             for size, share in ours["copy_pct"].items()
         ),
     )

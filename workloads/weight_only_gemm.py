@@ -15,6 +15,7 @@ from torch.nn.functional import linear
 from runner import BadInput, Call, Case, Findings, Implementation, Problem, Sizes, Skip, Workload
 from runner.kernels import nvfp4_arrange, nvfp4_pack, nvfp4_unpack, weight_only_gemm
 from runner.kernels.linears import row_scales, to_fp8
+from runner.kernels.nvfp4.reference import unswizzle
 from runner.kernels.weight_only import function, kernel
 
 from .common.cards import is_nvidia
@@ -78,26 +79,25 @@ def _exact(codes: Tensor, *scales: Tensor) -> Tensor:
 
 
 class Prepared(Implementation):
-    """A rival that first turns the weight's exact values into its own format."""
+    """A rival that first turns the weight into its own format, with the same values."""
 
-    def __init__(self, prepare: Callable[[Problem, Tensor], Callable[[Tensor], Tensor]]) -> None:
+    def __init__(self, prepare: Callable[..., Callable[[Tensor], Tensor]]) -> None:
         self._prepare = prepare
         self._ready: tuple[Problem, Callable[[Tensor], Tensor]] | None = None
 
     def bind(self, problem: Problem, case: Case) -> Call:
         x, *weight = case.inputs
         if not self._ready or self._ready[0] != problem:
-            self._ready = problem, self._prepare(problem, _exact(*weight))
+            self._ready = problem, self._prepare(problem, *weight)
         return Call(partial(self._ready[1], x))
 
 
-def _in_bf16(problem: Problem, weight: Tensor) -> Callable[[Tensor], Tensor]:
-    return partial(linear, weight=weight.bfloat16())
+def _in_bf16(problem: Problem, *stored: Tensor) -> Callable[[Tensor], Tensor]:
+    return partial(linear, weight=_exact(*stored).bfloat16())
 
 
-def _in_int4(problem: Problem, weight: Tensor) -> Callable[[Tensor], Tensor]:
-    """Untested on a GPU."""
-    n, k = weight.shape
+def _in_int4(problem: Problem, *stored: Tensor) -> Callable[[Tensor], Tensor]:
+    weight, (_, n, k) = _exact(*stored), problem.shape
     if not is_nvidia(weight.device):
         raise Skip("it needs an NVIDIA GPU")
     if problem.name != "int4":
@@ -110,18 +110,22 @@ def _in_int4(problem: Problem, weight: Tensor) -> Callable[[Tensor], Tensor]:
     return lambda x: torch._weight_int4pack_mm(x, packed, _INT4_GROUP, scales_and_zeros)
 
 
-def _in_humming(problem: Problem, weight: Tensor) -> Callable[[Tensor], Tensor]:
-    """Untested on a GPU."""
-    if not is_nvidia(weight.device):
+def _in_humming(problem: Problem, *stored: Tensor) -> Callable[[Tensor], Tensor]:
+    codes, (_, n, k) = stored[0], problem.shape
+    if not is_nvidia(codes.device):
         raise Skip("it needs an NVIDIA GPU")
     from humming.layer import HummingLayer
 
     config: dict[str, Any] = {"dtype": "float8e4m3"}
+    tensors = {"weight_scale": stored[1]}
     if problem.precision == "nvfp4":
         config = {"dtype": "float4e2m1", "group_size": 16, "scale_dtype": "float8e4m3"}
         config["scale_2_type"] = "tensor"
-    layer = HummingLayer(*weight.shape, config, torch_dtype=torch.bfloat16).to(weight.device)
-    layer.load_from_unquantized(weight)
+        codes = codes >> 4 | codes << 4  # It has a byte's even value in the low half.
+        tensors = {"weight_scale": unswizzle(stored[1], n, k // 16)}
+        tensors["weight_scale_2"] = stored[2].view(1)
+    layer = HummingLayer(n, k, config, torch_dtype=torch.bfloat16).to(codes.device)
+    layer.load_from_tensors(tensors | {"weight": codes.view(torch.int32)})
     layer.transform()
     return layer
 

@@ -11,3 +11,4 @@ workload:
   precisions: [fp8, bf16, fp16]
   columns: [computes_in]
   causal: null # Whether query i sees only keys 0 to i. By default as the preset says, else false.
+  outliers: true # Outlier channels and an offset in the keys, as in trained models. false is Gaussian.

@@ -108,6 +108,10 @@ class CaseFinished(_Message):
     imports: Imports
 
 
+class Retired(_Message):
+    """Nothing is wrong, but the other rows need a new process."""
+
+
 Reply = (
     Forked
     | Exited
@@ -118,6 +122,7 @@ Reply = (
     | CaseStarted
     | Advanced
     | CaseFinished
+    | Retired
 )
 
 

@@ -11,7 +11,6 @@ from runner.measurement.checking.judge import Judge
 from runner.measurement.checking.oracle import Oracle
 from runner.measurement.checking.values import BaselineRecord
 from runner.measurement.describing import decide, describe
-from runner.measurement.device import cupti
 from runner.measurement.entrants import Dropouts, Entrant, Result
 from runner.measurement.inputs.caller import Caller
 from runner.measurement.inputs.sets import InputSets
@@ -42,8 +41,6 @@ def measure_case(
 ) -> dict[Entrant, Result]:
     """The baseline, if it takes part, is the first. Raises CaseFailed if the workload fails."""
     baseline, dropouts = next((each for each in entrants if each.is_baseline), None), Dropouts()
-    if any(each.method.timer == "wall" for each in entrants):
-        cupti.detach()  # Before any of them captures a graph.
 
     # Bind: find out what a right call does, and give each entrant the means to make calls.
     oracle = Oracle(sets, (baseline.bind, baseline.in_its_scope) if baseline else None)

@@ -198,8 +198,8 @@ def test_the_row_says_that_it_did_not_quantize(here):
 
 def test_flash_attention_3(here):
     pytest.importorskip("fa3_fwd_interface")
-    only = "workload.only=[cudnn,fa3,fa3_fp8]"
-    rows = here("workload=attention", "precision=fp8", "sizes=2x8x2x512x512x128", only)
+    only = "workload.only=[cudnn,fa3,fa3_fp8]", "workload.outliers=false"
+    rows = here("workload=attention", "precision=fp8", "sizes=2x8x2x512x512x128", *only)
     assert list(rows["status"]) == ["ok"] * 3, list(rows["reason"])
 
 

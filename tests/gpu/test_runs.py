@@ -70,3 +70,16 @@ def test_a_job_per_gpu(cli):
     cards = [torch.cuda.get_device_properties(device) for device in done.rows["device"]]
     assert list(done.rows["status"]) == ["ok", "ok"]
     assert list(done.rows["gpu_uuid"]) == [str(card.uuid) for card in cards]
+
+
+def test_the_hosts_clock_never_times_a_process_that_has_profiled(cli, tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "import os\n"
+        "def gemm(a, b):\n"
+        "    open(f'pid-{len(a)}-{os.getpid()}', 'w').close()\n"
+        "    return a @ b\n"
+    )
+    job = "workload=gemm", "precision=bf16", "sizes=[64,128]", "+workload.impls.mine=mine.py:gemm"
+    assert set(cli(*job, "timer=wall", "iterations=quick").rows["status"]) == {"ok"}
+    first, second = ({f.name.split("-")[2] for f in tmp_path.glob(f"pid-{n}-*")} for n in (64, 128))
+    assert first and second and not first & second

@@ -25,7 +25,7 @@ from .reference import judge, reference
 MOST_MATH_SCORES = 2**28
 
 
-def implementations(device: torch.device) -> dict[str, Implementation]:
+def implementations(device: torch.device, outliers: bool = True) -> dict[str, Implementation]:
     """The first is the baseline."""
     backends = {"flash": SDPBackend.FLASH_ATTENTION}
     if is_nvidia(device) and torch.cuda.get_device_capability(device) >= (8, 0):
@@ -37,7 +37,7 @@ def implementations(device: torch.device) -> dict[str, Implementation]:
         "flash_attn": FlashAttention("flash_attn"),
         "flash_attn_3": FlashAttention("flash_attn_interface"),
         "fa3": FlashAttention("fa3_fwd_interface", has_backward=False),
-        "fa3_fp8": FlashAttentionFp8("fa3_fwd_interface"),
+        "fa3_fp8": FlashAttentionFp8("fa3_fwd_interface", outliers),
         "sage": SageAttention("sageattention"),
     }
     installed = {name: row for name, row in packages.items() if find_spec(row.module)}
@@ -133,6 +133,15 @@ class FlashAttentionFp8(Package):
     """It has no quantizer of its own, so the call includes ours, with a scale for each tensor."""
 
     eight_bits = "fp8"
+
+    def __init__(self, module: str, outliers: bool) -> None:
+        super().__init__(module)
+        self.outliers = outliers
+
+    def check(self, shape: Shape, causal: bool, device: torch.device) -> None:
+        super().check(shape, causal, device)
+        if self.outliers:
+            raise Skip("E4M3 is too coarse for keys with outliers: add workload.outliers=false")
 
     def attend(self, q: Tensor, k: Tensor, v: Tensor, *, causal: bool) -> Tensor:
         arguments = {}

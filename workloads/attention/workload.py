@@ -19,25 +19,26 @@ GRADIENT_SLACK = 3
 
 class Attention(Workload):
     @checks_options
-    def __init__(self, causal: bool | None = None) -> None:
-        self.causal = causal
+    def __init__(self, causal: bool | None = None, outliers: bool = True) -> None:
+        self.causal, self.outliers = causal, outliers
 
     def implementations(self) -> dict[str, Implementation]:
-        return implementations(self.device)
+        return implementations(self.device, self.outliers)
 
     def problems(self, sizes: Sizes) -> list[Problem]:
         causal = sizes.params.get("causal", False) if self.causal is None else self.causal
         if not isinstance(causal, bool):
             raise BadInput(f"causal is {causal!r}. Use workload.causal=true or false.")
-        name = "causal" if causal else ""
+        traits = {"causal": causal, "gaussian": not self.outliers}
+        name = ", ".join(trait for trait, applies in traits.items() if applies)
         return [Problem(tuple(shape_of(size)), self.precision, name) for size in sizes.shapes]
 
     def case(self, problem: Problem) -> Case:
-        shape, causal = Shape(*problem.shape), problem.name == "causal"
+        shape, causal = Shape(*problem.shape), problem.name.startswith("causal")
         type_name = "fp16" if problem.precision == "fp16" else "bf16"
         dtype = torch.float16 if type_name == "fp16" else torch.bfloat16
         if problem.mode == "forward":
-            q, k, v = draw(shape, dtype, self.device)
+            q, k, v = (draw if self.outliers else draw_plain)(shape, dtype, self.device)
         else:
             q, k, v = (x.requires_grad_() for x in draw_plain(shape, dtype, self.device))
         # A causal mask hides the keys beyond the last query from all.

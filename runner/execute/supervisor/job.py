@@ -16,6 +16,7 @@ from runner.execute.messages import (
     CaseStarted,
     Failed,
     MeasureTask,
+    Retired,
 )
 from runner.execute.position import ALL, Position
 from runner.execute.provenance.record import Provenance
@@ -83,7 +84,7 @@ class Supervisor:
             position_file=position_file,
         )
         # A worker that just exits, as after os._exit(0) in a kernel's wrapper, says nothing.
-        failure = Failed(Status.CRASHED, "The worker exited before it was done.")
+        failure: Failed | Retired = Failed(Status.CRASHED, "The worker exited before it was done.")
         for reply in client.run(task, self.job.absolute() / LOG, self.config.timeout, self.config):
             if isinstance(reply, CaseStarted):
                 title = self.cases[reply.index].title
@@ -93,9 +94,9 @@ class Supervisor:
             elif isinstance(reply, CaseFinished):
                 self.provenance.record(self.job, reply.imports, self.config)
                 self.store(reply.rows)
-            elif isinstance(reply, Failed):
+            elif isinstance(reply, Failed | Retired):
                 failure = reply
-        if not (left := self.missing_in(repeat)):
+        if isinstance(failure, Retired) or not (left := self.missing_in(repeat)):
             return
         if position.is_on_made_up_values and not failure.killed:
             append_log(self.job, f"The case gets no made-up values from now on: {failure.reason}")

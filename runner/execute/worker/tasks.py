@@ -23,7 +23,7 @@ from runner.execute.worker.loading import load_workload
 from runner.execute.worker.rows import enter_findings
 from runner.files import scratch_folder
 from runner.flags import Flag
-from runner.measurement.device import counters, memory
+from runner.measurement.device import counters, cupti, memory
 from runner.measurement.device.identity import device_name, gpu_uuid, resolve_device
 from runner.measurement.timing.selfcheck import check_timers
 from runner.store.records import Row, Status
@@ -107,6 +107,10 @@ def _measure(task: messages.MeasureTask, send: Send) -> None:
                     config = replace(task.config, secrets={})  # They are in its environment.
                     _add_counters(messages.CallsTask(config, [(index, row.key)]), job, row)
             send(messages.CaseFinished(rows, imports))
+            # Rows that run apart share set-up that takes minutes, and keep the GPU busy anyway.
+            if task.config.timer == "wall" and loaded.workload.together and cupti.has_run():
+                run.close(list(run.loads))
+                return send(messages.Retired())
     except WorkerSpoiled as spoiled:
         position.move_to(position.case, spoiled.row, spoiled.on_made_up_values)
         raise

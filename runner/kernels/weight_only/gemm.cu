@@ -14,6 +14,8 @@
 constexpr u32 ROWS = TILES * TILE, GROUPS = TILES * PARTS, THREADS = 128 * GROUPS + 32;
 // A step is 128 values of K, which are two boxes of x.
 constexpr u32 BOX_BYTES = TOKENS * LINE, STEPS = PARTS * DEPTH;
+// The pieces that a group asks L2 for before anything else. More would delay x.
+constexpr u32 AHEAD = 2;
 // Of a token's sums, in floats. The padding spreads a warp's stores over all banks.
 constexpr u32 PITCH = ROWS + 4;
 

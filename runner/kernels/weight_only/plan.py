@@ -27,7 +27,6 @@ class Plan:
     #: The pieces that a group takes from one stage.
     depth: int = 1
     most_stages: int = 5
-    ahead: int = 2
 
     def __post_init__(self) -> None:
         if self.split not in range(1, 9) or self.tiles * self.parts not in range(1, 7):
@@ -64,7 +63,7 @@ class Plan:
 
     def header(self) -> str:
         """plan.h"""
-        names = "is_fp4 tokens tiles parts split depth stages ahead"
+        names = "is_fp4 tokens tiles parts split depth stages"
         names += " piece_bytes stage_bytes"
         macros: dict[str, object] = {n.upper(): f"{getattr(self, n):d}u" for n in names.split()}
         macros |= {"TILE": TILE, "STEP": STEP, "LINE": LINE, "HEAD_BYTES": _HEAD_BYTES}
@@ -99,5 +98,8 @@ def choose(is_fp4: bool, m: int, rows: Sequence[int], k: int, sms: int) -> Plan:
     # NVFP4 has twice the values to expand for each byte.
     groups = 2 if not (is_fp4 and has_few) else 4 if split == 1 else 3
     parts = max(groups // tiles, 1)
-    # A queue much longer than this only delays the first stage.
-    return Plan(is_fp4, tokens, tiles, parts, split, *((2, 3) if has_few else (1, 5)))
+    if not has_few:
+        return Plan(is_fp4, tokens, tiles, parts, split)
+    # A longer queue only delays the first stage.
+    stages = 2 if tiles >= 4 and not is_fp4 else 3
+    return Plan(is_fp4, tokens, tiles, parts, split, depth=2, most_stages=stages)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import time
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate
 from typing import Any, NamedTuple
@@ -13,7 +12,7 @@ from torch.autograd import DeviceType
 
 from runner.measurement.device.spin import GATE, MARK
 
-_ATTACHED: set[torch.device] = set()
+_PROFILED: set[torch.device] = set()
 
 
 class Activity(NamedTuple):
@@ -38,31 +37,15 @@ def profiler(device: torch.device, host_ops: bool = False) -> Any:
     os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # Or each profile prints lines of its own.
     # This class, unlike torch.profiler's, builds no Python event tree unless it is asked to.
     if on_gpu := device.type == "cuda":
-        _ATTACHED.add(device)
+        _PROFILED.add(device)
     return torch.autograd.profiler.profile(
         use_device="cuda" if on_gpu else None, use_cpu=host_ops or not on_gpu, use_kineto=True
     )
 
 
-def detach() -> None:
-    """Once it has profiled, CUPTI slows each launch and each new graph, until it is torn down."""
-    if not _ATTACHED or torch.version.hip or torch.autograd._profiler_enabled():
-        return
-    device, before = next(iter(_ATTACHED)), _threads()
-    os.environ["TEARDOWN_CUPTI"] = "1"
-    with profiler(device):
-        pass
-    del os.environ["TEARDOWN_CUPTI"]
-    # torch leaves the work to a thread, which waits for a call into CUDA.
-    started, deadline = _threads() - before, time.monotonic() + 1
-    while started & _threads() and time.monotonic() < deadline:
-        torch.cuda.synchronize(device)
-        time.sleep(0.002)
-    _ATTACHED.clear()
-
-
-def _threads() -> set[str]:
-    return set(os.listdir("/proc/self/task"))
+def has_run() -> bool:
+    """From then on it slows each launch and each graph, for as long as the process lives."""
+    return bool(_PROFILED)
 
 
 def activities(profile: Any) -> list[Activity]:

@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from time import perf_counter, thread_time
 from typing import NamedTuple
 
-from runner.measurement.device import cupti
 from runner.measurement.device.identity import synchronize
 from runner.measurement.timing import heap
 from runner.measurement.timing.subject import Reading, Turn
@@ -46,7 +45,6 @@ class WallTimer(Timer):
     def sample(self, turn: Turn) -> Reading:
         if self.device.type == "cpu" and self.lacks_room:
             heap.make_room()
-        cupti.detach()
         self.set_cache(turn, lead_in=turn.count > 1)
         if self.device.type != "cpu":
             return Reading(self.clock(turn))
@@ -60,7 +58,6 @@ class WallTimer(Timer):
         return Reading(seconds / turn.count, own_s=after.own_s(before, seconds) / turn.count)
 
     def sustain(self, turns: Sequence[Turn]) -> list[float]:
-        cupti.detach()
         samples = []
         for turn in turns:
             self.reset(turn)
