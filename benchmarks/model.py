@@ -99,10 +99,10 @@ def loop(out: str) -> bool:
     swap = ["--from", str(EXAMPLE / "swap.yaml"), "--trust", f"out={out}"]
     swap.append(f"+workload.tuned.LlamaRMSNorm={part.attrs['path']}")
     gains = {}
-    for runtime in ("graph", "compiled"):
-        only = f"workload.only=[eager,{runtime},triton]"
-        rows = runner.run([*swap, f"workload.runtime={runtime}", only])
-        print(rows)
+    for runtime, layers in (("graph", 32), ("compiled", 4)):  # Each block takes long to compile.
+        only = f"workload.only=[{runtime},triton]"
+        rows = runner.run([*swap, f"workload.runtime={runtime}", f"workload.layers={layers}", only])
+        command(["summary", rows.attrs["path"]])
         gains[runtime] = rows[rows["impl"] == "triton"].iloc[-1].get("runtime_speedup", 0)
     found = ", ".join(f"{gain:.2f}× over {runtime}" for runtime, gain in gains.items())
     return print_target(gains["graph"] > 1.02, "the swap speeds up decoding in a graph", found)
