@@ -189,6 +189,15 @@ def test_the_path_through_cudnn(causal):
             assert (out - exact).norm() < 0.01 * exact.norm(), shape
 
 
+def test_a_new_short_length_can_be_captured():
+    kernels.attention(*inputs(1, 4, 2, 200, 200, 128))
+    q, k, v = inputs(1, 4, 2, 333, 333, 128)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        out = kernels.attention(q, k, v)
+    graph.replay()
+    assert torch.equal(out, kernels.attention(q, k, v, quantize=False))
+
+
 def test_the_row_says_that_it_did_not_quantize(here):
     only = "workload.only=[cudnn,ours]"
     rows = here("workload=attention", "precision=fp8", "sizes=256", only, "iterations=quick")

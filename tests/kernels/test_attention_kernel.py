@@ -8,7 +8,7 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 
 from runner.kernels import attention
 from runner.kernels.attention8.kernel import build
-from runner.kernels.attention8.plan import WIDTHS, Plan
+from runner.kernels.attention8.plan import WIDTHS, Plan, pays
 from tests.kernels.machine_code import dump
 
 
@@ -62,3 +62,19 @@ def test_the_softmax_overlaps_the_tensor_cores(width, causal, tmp_path):
     overlapped = re.findall(r"DEPBAR.LE gsb0, 0x1(.*?)DEPBAR.LE gsb0, 0x0", code, re.DOTALL)
     assert [part.count("F2FP.RELU") for part in overlapped] == [32, 32]
     assert not any(re.search("LDL|STL", part) for part in overlapped)
+
+
+@pytest.mark.parametrize(
+    ("batch", "kv_heads", "queries", "keys", "causal", "expected"),
+    [
+        (1, 32, 1024, 1024, False, False),
+        (1, 32, 2048, 2048, False, True),
+        (8, 8, 1024, 1024, False, True),
+        (16, 8, 512, 512, True, False),
+        (1, 8, 1024, 1024, True, True),
+        (4, 8, 4096, 4096, True, True),
+        (16, 8, 1, 32768, False, False),
+    ],
+)
+def test_it_quantizes_where_that_was_quicker(batch, kv_heads, queries, keys, causal, expected):
+    assert pays((batch, 32, queries, 128), (batch, kv_heads, keys, 128), causal) == expected

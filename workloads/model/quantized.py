@@ -75,7 +75,7 @@ class Quantized(Row):
 
 
 class TorchAO(Quantized):
-    """With the same recipes as ours."""
+    """With the formats and scales that ours has."""
 
     def __init__(self, job: Job, runtime: str) -> None:
         super().__init__(job, runtime)
@@ -90,7 +90,8 @@ class TorchAO(Quantized):
 
             recipe = NVFP4WeightOnlyConfig()
         elif self.is_emulated:
-            raise Skip("torchao's FP8 layers need a GPU with FP8 tensor cores")
+            recipe = quantization.Float8WeightOnlyConfig(set_inductor_config=False)
+            self.fallback = "without FP8 tensor cores, torchao rounds only the weights"
         else:
             recipe = quantization.Float8DynamicActivationFloat8WeightConfig(
                 granularity=quantization.PerRow(), set_inductor_config=False
