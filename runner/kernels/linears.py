@@ -50,10 +50,6 @@ class QuantizedLinear(nn.Module):
     def shapes(cls, outputs: int, inputs: int, rank: int) -> dict[str, tuple[int, ...]]:
         raise NotImplementedError
 
-    @property
-    def weight(self) -> None:
-        """Models ask whether it is a tensor, before they convert an input to its type."""
-
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> QuantizedLinear:
         """`model.to(dtype)` would round the scales, and widen the codes."""
 

@@ -20,36 +20,51 @@ FEW_ROWS = 64
 class _Handover:
     """Passes work between joined layers. A module's own attributes are slow to set."""
 
-    def __init__(self) -> None:
-        #: Only within its parent's `forward` is it known that the followers get the same input.
-        self.may_lead = False
-        #: An input, and the output that the leader has computed for it.
-        self.ready: tuple[Tensor, Tensor] | None = None
+    def __init__(self, kind: Any) -> None:
+        self.kind = kind
+        #: Of a leader: the layers that its parent calls next, and by name those that it may.
+        self.followers: list[Any] = []
+        self.names: list[str] = []
+        #: Of a follower: an input, its version, and the output that the leader has computed for it.
+        self.ready: tuple[Tensor, int, Tensor] | None = None
 
-    def allow(self, *_: object) -> None:
-        self.may_lead = True
+    def find_followers(self, parent: nn.Module, _: object) -> None:
+        """Only within the parent's `forward` is it known that they get the same input."""
+        layers: list[Any] = [parent._modules[name] for name in self.names]
+        self.followers = [m for m in layers if type(m) is self.kind and not m._forward_pre_hooks]
+
+
+def _version(x: Tensor) -> int:
+    return 0 if torch.compiler.is_compiling() or x.is_inference() else x._version
 
 
 class ModelLinear(QuantizedLinear):
+    in_features: int
+    out_features: int
+
     def __init__(self, bias: Tensor | None = None, **buffers: Tensor) -> None:
         super().__init__(bias, **buffers)
-        self.handover = _Handover()
-        self.followers: tuple[Any, ...] = ()
+        self.handover = _Handover(type(self))
+        # Models read its type and device. It also makes a plain model refuse this one's
+        # checkpoint, where it would keep its random weights.
+        self.register_buffer("weight", self.codes.new_empty(0, 0, dtype=torch.bfloat16))
 
-    def lead(self, followers: Sequence[ModelLinear], parent: nn.Module) -> None:
-        """From now on it also computes their outputs, when `parent` calls it."""
-        self.followers = tuple(followers)
-        parent.register_forward_pre_hook(self.handover.allow)
+    def lead(self, followers: list[str], parent: nn.Module) -> None:
+        """From now on it also computes the outputs of those siblings, when `parent` calls it."""
+        self.handover.names = followers
+        parent.register_forward_pre_hook(self.handover.find_followers)
 
     def forward(self, x: Tensor) -> Tensor:
         handover = self.handover
         ready, handover.ready = handover.ready, None
-        if ready is not None and ready[0] is x:
-            return ready[1]
-        followers, handover.may_lead = self.followers if handover.may_lead else (), False
+        if ready is not None and ready[0] is x and ready[1] == _version(x):
+            return ready[2]
+        if x.shape[-1] != self.in_features:
+            raise ValueError(f"the layer takes {self.in_features} features, not {x.shape[-1]}")
+        followers, handover.followers = handover.followers, []
         own, *others = self.outputs(x, (self, *followers))
         for follower, output in zip(followers, others, strict=True):
-            follower.handover.ready = x, output
+            follower.handover.ready = x, _version(x), output
         return own
 
     def outputs(self, x: Tensor, layers: Sequence[Any]) -> list[Tensor]:

@@ -36,6 +36,10 @@ def _uses(forward: Callable[..., object]) -> list[tuple[str, str]]:
     for statement in getattr(function, "body", ()):
         may_skip = any(isinstance(node, _MAY_SKIP) for node in ast.walk(statement))
         is_certain = isinstance(statement, _PLAIN_STATEMENTS) and not may_skip
+        if any(map(_may_write, ast.walk(statement))):  # Perhaps to another name for a variable.
+            names = {node.id for node in ast.walk(function) if isinstance(node, ast.Name)}
+            uses += [(variable, "") for variable in sorted(names)]
+            continue
         uses += [(variable, layer if is_certain else "") for variable, layer in _in(statement)]
     return uses
 
@@ -49,6 +53,13 @@ def _in(node: ast.AST) -> Iterator[tuple[str, str]]:
         case _:
             for child in sorted(ast.iter_child_nodes(node), key=_is_assigned):
                 yield from _in(child)
+
+
+def _may_write(node: ast.AST) -> bool:
+    match node:
+        case ast.AugAssign() | ast.Subscript(ctx=ast.Store()) | ast.keyword("out" | "inplace"):
+            return True
+    return isinstance(node, ast.Attribute) and node.attr.endswith("_")
 
 
 def _is_assigned(node: ast.AST) -> bool:

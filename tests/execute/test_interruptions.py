@@ -123,3 +123,20 @@ def test_the_later_run_waits_for_the_gpu_and_says_so(tmp_path, monkeypatch):
         earlier.kill()
     thread.join(30)
     assert events[1:] == ["timing"]
+
+
+def test_a_worker_that_retires_costs_no_row_even_if_it_dies_closing(cli, tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "import os, runner\n"
+        "from runner.measurement.device import cupti\n"
+        "cupti.has_run = lambda: True\n"
+        "class Dies(runner.Implementation):\n"
+        "    def bind(self, problem, case):\n"
+        "        return runner.Call(lambda: case.inputs[0] @ case.inputs[1])\n"
+        "    def close(self):\n"
+        "        open(f'closed-{os.getpid()}', 'w').close()\n"
+        "        os.abort()\n"
+    )
+    job = "workload=gemm", "precision=fp32", "sizes=[16,32]", "+workload.impls.mine=mine.py:Dies"
+    assert list(cli(*job, "timer=wall", "iterations=quick").rows["status"]) == ["ok"] * 4
+    assert len(list(tmp_path.glob("closed-*"))) == 2

@@ -2,9 +2,11 @@
 
 import copy
 import io
+import weakref
 
 import pytest
 import torch
+from safetensors.torch import load_file
 from torch import nn
 from transformers import LlamaConfig, LlamaForCausalLM
 
@@ -54,6 +56,22 @@ class InPlace(Projections):
         return first + self.b(x) + self.c(x)
 
 
+class Aliased(Projections):
+    def forward(self, x):
+        total = x
+        first = self.a(x)
+        total += first
+        return self.b(x)
+
+
+class Hidden(Projections):
+    def forward(self, x):
+        other, change = x, nn.ReLU(True)
+        first = self.a(x)
+        change(other)
+        return first + self.b(x)
+
+
 class Chain(Projections):
     def forward(self, x):
         x = self.a(x)
@@ -68,7 +86,15 @@ class Sometimes(Projections):
 
 
 @pytest.mark.parametrize(
-    ("kind", "joined"), [(Projections, ["abc"]), (InPlace, ["bc"]), (Chain, []), (Sometimes, [])]
+    ("kind", "joined"),
+    [
+        (Projections, ["abc"]),
+        (InPlace, ["bc"]),
+        (Aliased, []),
+        (Hidden, ["ab"]),
+        (Chain, []),
+        (Sometimes, []),
+    ],
 )
 def test_joining_changes_no_value(device, precision, kind, joined):
     assert ["".join(run) for run in sharing_an_input(kind(), {*"abc"}) if run[1:]] == joined
@@ -125,3 +151,37 @@ def test_generate_follows_the_logits(device, precision):
         logits = model(text[:, :-1]).logits[0, 3:].float()
     chosen = logits.gather(1, text[0, 4:, None])[:, 0]
     assert text.shape == (1, 7) and (chosen >= logits.amax(1) - 0.02).all()
+
+
+def test_a_joined_layer_can_be_replaced_or_hooked(device, precision):
+    module = quantize_model(Projections().bfloat16().to(device), precision)
+    old, module.b = weakref.ref(module.b), nn.Linear(32, 32).bfloat16().to(device)
+    module.c.register_forward_pre_hook(lambda _, inputs: inputs[0].mul_(2))
+    with torch.inference_mode():
+        x = torch.randn(1, 32, device=device).bfloat16()
+        assert torch.equal(module(x.clone()), module.forward(x.clone()))
+    assert old() is None
+
+
+def test_a_plain_model_refuses_its_checkpoint(tmp_path, precision):
+    model, other, given = llama(precision, "cpu"), llama(precision, "cpu", 1), tokens(3, "cpu")
+    model.save_pretrained(tmp_path)
+    with pytest.raises(RuntimeError):
+        LlamaForCausalLM.from_pretrained(tmp_path)
+    other.load_state_dict(load_file(tmp_path / "model.safetensors"))
+    with torch.enable_grad():
+        assert torch.equal(other(given).logits, model(given).logits)
+
+
+def test_it_says_what_it_leaves(precision):
+    module = quantize_model(Projections().bfloat16(), precision, skip=["[ab]"])
+    assert [type(layer) is nn.Linear for layer in module.children()] == [True, True, False]
+    with pytest.raises(ValueError, match="takes 32 features, not 16"):
+        module.c(torch.ones(16).bfloat16())
+    with pytest.raises(ValueError, match="matches no linear layer"):
+        quantize_model(module, precision, skip=["d"])
+    module.experts = nn.Parameter(torch.ones(4, 32, 32).bfloat16())
+    with pytest.warns(UserWarning, match="most weights stay in bf16, such as experts"):
+        quantize_model(module, precision)
+    with pytest.raises(ValueError, match="holds no plain"):
+        quantize_model(module, precision)

@@ -10,6 +10,7 @@ from torch import nn
 
 from runner import Call, Case, Findings, Problem, Skip
 from runner.kernels import linears, models, quantize_model
+from runner.kernels.model_linears import ModelLinear
 
 from ..common.cards import is_hopper
 from ..common.kernel_names import FP8_GEMM
@@ -35,9 +36,11 @@ class Quantized(Row):
         if self.job.mode != "forward":
             raise Skip("a quantized model has no backward pass")
         model, names = sharing_weights(stock), list(models.linears_of(stock))
-        self._names = self.quantize(model, names)
+        can = any(map(models.fits, models.linears_of(stock).values()))
+        self._names = self.quantize(model, names) if can else []
         if not self._names:
             raise Skip("the model has no linear layer that it can quantize")
+        names += models.other_matrices(stock)
         if left := [name for name in names if name not in self._names]:
             self.fallback = (
                 f"{len(left)} of {len(names)} linear layers stay in bf16, such as {left[0]}"
@@ -55,7 +58,7 @@ class Quantized(Row):
         return replace(call, expect=self.kernels(opened.built[key]))
 
     def kernels(self, called: list[nn.Module]) -> dict[str, int | str]:
-        joined = sum(len(getattr(layer, "followers", ())) for layer in called)
+        joined = sum(len(m.handover.names) for m in called if isinstance(m, ModelLinear))
         return {f"{FP8_GEMM}|{_WEIGHT_ONLY}": f">={len(called) - joined}"}
 
     def own_checks(self, built: Built, found: Findings) -> Findings:

@@ -94,7 +94,7 @@ class Supervisor:
             elif isinstance(reply, CaseFinished):
                 self.provenance.record(self.job, reply.imports, self.config)
                 self.store(reply.rows)
-            elif isinstance(reply, Failed | Retired):
+            elif isinstance(reply, Failed | Retired) and not isinstance(failure, Retired):
                 failure = reply
         if isinstance(failure, Retired) or not (left := self.missing_in(repeat)):
             return

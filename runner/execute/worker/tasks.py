@@ -109,8 +109,8 @@ def _measure(task: messages.MeasureTask, send: Send) -> None:
             send(messages.CaseFinished(rows, imports))
             # Rows that run apart share set-up that takes minutes, and keep the GPU busy anyway.
             if task.config.timer == "wall" and loaded.workload.together and cupti.has_run():
-                run.close(list(run.loads))
-                return send(messages.Retired())
+                send(messages.Retired())
+                return run.close(list(run.loads))
     except WorkerSpoiled as spoiled:
         position.move_to(position.case, spoiled.row, spoiled.on_made_up_values)
         raise

@@ -70,32 +70,29 @@ def _launch(
     width = q.shape[3]
     if max(q.numel(), k.numel()) > MAX_TOKENS * width:
         raise ValueError(f"batch × heads × tokens may be at most {MAX_TOKENS:,}: split the batch")
-    if quantize is None:
-        quantize = quantizes(q, k, v, causal, scale)
+    out, (q, k, v) = _new_output(q), map(_aligned, (q, k, v))
     scale = width**-0.5 if scale is None else scale
-    if not quantize:
-        return _in_bf16(q, k, v, causal, scale)
-    out = _new_output(q)
-    with on_device(q.get_device()):
-        kernel.run(Plan(width, causal), _aligned(q), _aligned(k), _aligned(v), out, scale)
-    return out
-
-
-def quantizes(q: Tensor, k: Tensor, v: Tensor, causal: bool, scale: float | None = None) -> bool:
-    """What `attention` does by default."""
-    if pays(q.shape, k.shape, causal) or (scale is not None and scale <= 0):
-        return True
-    operands = SDPAParams(q, k, v, None, 0.0, causal, q.shape[1] != k.shape[1])
-    return not can_use_cudnn_attention(operands)
-
-
-def _in_bf16(q: Tensor, k: Tensor, v: Tensor, causal: bool, scale: float) -> Tensor:
+    if quantize is False and not _cudnn_serves(q, k, v, causal, scale):
+        raise ValueError("cuDNN is turned off, or refuses these inputs: leave out quantize=False")
+    if quantize or (quantize is None and quantizes(q, k, v, causal, scale)):
+        with on_device(q.get_device()):
+            kernel.run(Plan(width, causal), q, k, v, out, scale)
+        return out
     # The public function would need torch's global choice of back ends changed.
-    found = torch._scaled_dot_product_cudnn_attention(  # type: ignore[attr-defined]
-        _aligned(q), _aligned(k), _aligned(v), None, False, is_causal=causal, scale=scale
+    found = torch._scaled_dot_product_cudnn_attention(
+        q, k, v, None, False, is_causal=causal, scale=scale
     )[0]
-    out = _new_output(q)
     return found if found.stride() == out.stride() else out.copy_(found)
+
+
+def quantizes(q: Tensor, k: Tensor, v: Tensor, causal: bool, scale: float = 1) -> bool:
+    """What `attention` does by default."""
+    return pays(q.shape, k.shape, causal) or not _cudnn_serves(q, k, v, causal, scale)
+
+
+def _cudnn_serves(q: Tensor, k: Tensor, v: Tensor, causal: bool, scale: float) -> bool:
+    operands = SDPAParams(q, k, v, None, 0.0, causal, q.shape[1] != k.shape[1])
+    return scale > 0 and can_use_cudnn_attention(operands)
 
 
 def _new_output(q: Tensor, *_: object) -> Tensor:

@@ -124,7 +124,9 @@ def _check(x: Tensor, weight: Weight) -> None:
     common_gpu(**tensors)
     for name, tensor in tensors.items():
         if not tensor.is_contiguous() or (name in ("x", "codes") and tensor.data_ptr() % 16):
-            raise ValueError(f"{name} must be contiguous and aligned: use {name}.clone()")
+            raise ValueError(
+                f"{name} must be contiguous and aligned: use {name}.contiguous().clone()"
+            )
 
 
 register(
