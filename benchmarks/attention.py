@@ -114,8 +114,9 @@ def layers() -> bool:
     """Without the runner: a CUDA graph of layers with inputs of their own, replayed at length."""
     cases = [(shape_of((tokens,)), False) for tokens in TARGETS]
     cases += [(Shape(16, 32, 8, 512, 512, 128), True), (Shape(4, 32, 8, 4096, 4096, 128), True)]
+    cases += [(Shape(1, 28, 4, 1100, 1100, 128), True)]
     # Nothing was tuned on these.
-    cases += [(Shape(1, 28, 4, 1100, 1100, 128), True), (Shape(3, 28, 4, 5000, 5000, 128), True)]
+    cases += [(Shape(3, 28, 4, 5000, 5000, 128), True)]
     cases += [
         (Shape(2, 20, 20, 1300, 1300, 128), False),
         (Shape(2, 20, 20, 7001, 7001, 128), False),

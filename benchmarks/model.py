@@ -1,6 +1,7 @@
 """Whole models with random weights: the runner beside a plain script, and our quantized layers.
 
 Arguments pick sections: plain, loop, quantized, other. A last one, out=DIR, keeps the runs.
+With torchao installed, the last two take several minutes, as its rows are slow to compile.
 """
 
 from __future__ import annotations

@@ -14,11 +14,12 @@ from statistics import median
 from typing import Any, NamedTuple
 
 import torch
-from transformers import AutoConfig, AutoModelForCausalLM, StaticCache
+import transformers
 
 from runner.kernels import quantize_model
 
 Call = Callable[[], object]
+_SHARED: list[Any] = []
 
 
 class Pass(NamedTuple):
@@ -34,14 +35,19 @@ class Pass(NamedTuple):
 def times_ms(layout: dict[str, Any], variants: list[list[Pass]]) -> dict[Pass, float]:
     """The passes of one variant have the same weights."""
     context = multiprocessing.get_context("spawn")
-    with context.Manager() as manager, ProcessPoolExecutor(len(variants), context) as pool:
-        measure = partial(_measure, layout, manager.Lock(), manager.Barrier(len(variants)))
-        return {key: ms for found in pool.map(measure, variants) for key, ms in found.items()}
+    shared = context.Lock(), context.Barrier(len(variants))
+    with ProcessPoolExecutor(len(variants), context, _share, shared) as pool:
+        found = pool.map(partial(_measure, layout), variants)
+        return {key: ms for times in found for key, ms in times.items()}
+
+
+def _share(*shared: Any) -> None:
+    _SHARED[:] = shared
 
 
 @torch.no_grad()
-def _measure(layout: Any, turn: Any, all_ready: Any, passes: list[Pass]) -> dict[Pass, float]:
-    start = time.perf_counter()
+def _measure(layout: Any, passes: list[Pass]) -> dict[Pass, float]:
+    (turn, all_ready), start = _SHARED, time.perf_counter()
     try:
         with turn:  # There is no room for all of them in bf16.
             model = _build(layout, passes[0].weights)
@@ -59,8 +65,8 @@ def _measure(layout: Any, turn: Any, all_ready: Any, passes: list[Pass]) -> dict
 
 def _build(layout: dict[str, Any], weights: str) -> Any:
     with torch.device("cuda"):
-        config = AutoConfig.for_model(**layout)
-        model = AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).eval()
+        config = transformers.AutoConfig.for_model(**layout)
+        model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).eval()
     if weights in ("fp8", "nvfp4"):
         quantize_model(model, weights)
     elif weights != "bf16":
@@ -80,7 +86,7 @@ def _prepare(model: Any, asked: Pass) -> tuple[Call, Call]:
     prompt = torch.randint(1000, (1, asked.tokens), device="cuda")
     token, layers = prompt[:, :1].clone(), []
     if asked.case == "decode":
-        cache = StaticCache(config=model.config, max_cache_len=asked.tokens + 8)
+        cache = transformers.StaticCache(config=model.config, max_cache_len=asked.tokens + 8)
         model(prompt, past_key_values=cache, logits_to_keep=1)
         layers = cache.layers
 

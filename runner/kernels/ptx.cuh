@@ -71,6 +71,17 @@ DEVICE void arrive(u32 barrier) {
   asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory");
 }
 
+// Arrivals take their turns in shared memory with the tensor cores' reads, so one lane arrives for
+// its warp. compute-sanitizer's racecheck can't follow that, and gets a build in which all do.
+#ifndef ARRIVING_LANES
+#define ARRIVING_LANES 1
+#endif
+
+DEVICE void arrive_for_warp(u32 barrier, u32 lane) {
+  __syncwarp();
+  if (lane < ARRIVING_LANES) arrive(barrier);
+}
+
 DEVICE void arrive_remote(u32 barrier) {
   asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(barrier) : "memory");
 }

@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+from runner.execute.provenance.imported import ImportWatch
 from runner.store.snapshot import read_imports
 
 SMALL = ("workload=gemm", "precision=fp32", "device=cpu", "sizes=32", "iterations=quick")
@@ -127,3 +128,12 @@ def test_the_bisect_recipe_finds_the_slow_commit(cli, tmp_path):
     assert f"{commits[2]} is the first bad commit" in git(
         repository, "bisect", "run", "sh", "../judge.sh"
     )
+
+
+def test_what_triton_builds_is_not_the_users_code(tmp_path, monkeypatch):
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    watch = ImportWatch()
+    for name in ("__triton_launcher.so", "mine.py"):
+        (tmp_path / name).write_text("")
+        watch.add_module(name.partition(".")[0], str(tmp_path / name))
+    assert [file.name for file in watch.found.files.values()] == ["mine.py"]

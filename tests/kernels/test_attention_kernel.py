@@ -72,9 +72,14 @@ def test_the_softmax_overlaps_the_tensor_cores(width, causal, tmp_path):
         (8, 8, 1024, 1024, False, True),
         (16, 8, 512, 512, True, False),
         (1, 8, 1024, 1024, True, True),
+        (1, 8, 2048, 2048, True, True),
         (4, 8, 4096, 4096, True, True),
         (16, 8, 1, 32768, False, False),
     ],
 )
 def test_it_quantizes_where_that_was_quicker(batch, kv_heads, queries, keys, causal, expected):
     assert pays((batch, 32, queries, 128), (batch, kv_heads, keys, 128), causal) == expected
+
+
+def test_a_second_wave_that_is_nearly_empty_does_not_pay():
+    assert not pays((1, 28, 1100, 128), (1, 4, 1100, 128), True)

@@ -32,6 +32,8 @@ def test_a_cpu_computes_the_product_with_the_exact_weight(precision):
     traced = torch.compile(weight_only_gemm, fullgraph=True, backend="eager")
     for found in (weight_only_gemm(x, *packed, bias=bias), traced(x, *packed, bias=bias)):
         torch.testing.assert_close(found.double(), expected, rtol=2**-8, atol=1e-2)
+    jitted = torch.jit.trace(lambda x: weight_only_gemm(x, *packed), x.flip(0))
+    assert torch.equal(jitted(x), weight_only_gemm(x, *packed))
     assert weight_only_gemm(x[:0], *packed).shape == (0, 48)
 
 

@@ -112,7 +112,9 @@ def _watch_loaders() -> None:
 
 def _is_cached(path: Path) -> bool:
     """Whether it was made from something else that is recorded, as a built extension is."""
-    cache = cache_root()
+    cache, tritons = cache_root(), os.environ.get("TRITON_CACHE_DIR")
+    if tritons and path.suffix == ".so" and path.is_relative_to(os.path.abspath(tritons)):
+        return True
     return path.is_relative_to(cache) and not path.is_relative_to(cache / "snapshots")
 
 

@@ -15,16 +15,17 @@ STAGES = 5
 SURVEY_THREADS, ATTEND_THREADS = 512, 384
 #: Quantizing a query, or a key and its value, costs what so many of their products gain.
 _QUERY_COST, _KEY_COST = 430, 1120
-_FEW_TASKS = 264
+_SMS = 132
 
 
 def pays(q: Sequence[int], k: Sequence[int], causal: bool) -> bool:
     """Whether the quicker products gain more than quantizing costs, by a fit to an H100's times."""
     (batch, heads, queries, _), (_, kv_heads, keys, _) = q, k
-    seen = min(keys, queries) if causal else keys
-    # With few tasks, cuDNN takes as long as its longest one, and gains nothing from the mask.
-    if causal and batch * heads * ceil_div(queries, TILE) > _FEW_TASKS:
-        seen = (seen + TILE) // 2
+    seen: float = min(keys, queries) if causal else keys
+    # Under a mask, a block takes two tiles. In one wave, cuDNN is as slow as its longest tile.
+    blocks = batch * heads * ceil_div(queries, 2 * TILE)
+    if causal and blocks > _SMS:
+        seen = (seen + TILE) / 2 * blocks / (ceil_div(blocks, _SMS) * _SMS)
     cost = _QUERY_COST * heads * queries + _KEY_COST * kv_heads * keys
     return heads * queries * seen > cost
 

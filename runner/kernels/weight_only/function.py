@@ -30,9 +30,11 @@ def weight_only_gemm(
 
 def products(x: Tensor, fields: list[Tensor | None]) -> list[Tensor]:
     """Of x with up to three weights of one format. `fields` are those of each `Weight` in turn."""
-    if needs_operator("weight_only_gemm", x, *fields):
-        return torch.ops.runner.weight_only_gemm(x, fields)
-    return _run(x, fields)
+    if not needs_operator("weight_only_gemm", x, *fields):
+        return _run(x, fields)
+    # torch.jit.trace takes no list that holds None.
+    places = [place for place, field in enumerate(fields) if field is not None]
+    return torch.ops.runner.weight_only_gemm(x, [fields[place] for place in places], places)
 
 
 def is_fused(m: int, k: int, weight: Weight) -> bool:
@@ -129,8 +131,13 @@ def _check(x: Tensor, weight: Weight) -> None:
             )
 
 
+def _fields(tensors: list[Tensor], places: list[int]) -> list[Tensor | None]:
+    by_place = dict(zip(places, tensors, strict=True))
+    return [by_place.get(place) for place in range(ceil_div(places[-1] + 1, 3) * 3)]
+
+
 register(
-    "weight_only_gemm(Tensor x, Tensor?[] weights) -> Tensor[]",
-    _run,
-    lambda x, fields: [x.new_empty((*x.shape[:-1], weight.rows)) for weight in _weights(fields)],
+    "weight_only_gemm(Tensor x, Tensor[] tensors, int[] places) -> Tensor[]",
+    lambda x, *given: _run(x, _fields(*given)),
+    lambda x, *given: [x.new_empty((*x.shape[:-1], w.rows)) for w in _weights(_fields(*given))],
 )

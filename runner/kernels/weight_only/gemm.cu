@@ -154,8 +154,7 @@ DEVICE void consume(const Arguments& args, const Share& share, u32 group) {
       if (first + step < share.end_step)
         multiply(sums, expander, at.piece(tile, step), at.box(2 * step));
     }
-    __syncwarp();
-    if (thread % 32 == 0) arrive(at.empty());
+    arrive_for_warp(at.empty(), thread % 32);
   }
 
   if (threadIdx.x < ROWS) {
@@ -202,7 +201,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) CLUSTER
     if (lane == 0) prefetch_map(args.x);
     if (lane < STAGES) {
       barrier_init(Cursor{lane}.full(), 1);
-      barrier_init(Cursor{lane}.empty(), 4 * GROUPS);
+      barrier_init(Cursor{lane}.empty(), 4 * GROUPS * ARRIVING_LANES);
     }
     publish_barriers();
     __syncwarp();

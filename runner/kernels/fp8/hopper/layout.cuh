@@ -63,17 +63,6 @@ DEVICE u32 edges_full() { return empty(STAGES); }
 DEVICE u32 edges_empty() { return edges_full() + 8; }
 DEVICE u32 delivered(u32 warp) { return edges_empty() + 8 + 8 * warp; }
 
-// Arrivals take their turns in shared memory with the tensor cores' reads, so one lane arrives for
-// its warp. compute-sanitizer's racecheck can't follow that, and gets a build in which all do.
-#ifndef ARRIVING_LANES
-#define ARRIVING_LANES 1
-#endif
-
-DEVICE void arrive_for_warp(u32 barrier, u32 lane) {
-  __syncwarp();
-  if (lane < ARRIVING_LANES) arrive(barrier);
-}
-
 // A place in the ring of stages. The parity flips with each lap.
 struct Cursor {
   u32 stage = 0, parity = 0;
