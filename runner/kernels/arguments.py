@@ -39,6 +39,12 @@ def common_gpu(**given: Tensor | None) -> torch.device:
     return device
 
 
+def capability_of(device: torch.device) -> tuple[int, int]:
+    """(0, 0) for anything but an NVIDIA card."""
+    is_nvidia = device.type == "cuda" and not torch.version.hip
+    return torch.cuda.get_device_capability(device) if is_nvidia else (0, 0)
+
+
 def on_device(index: int) -> AbstractContextManager[object]:
     """Switching costs the host as much as a launch, and is rarely needed."""
     is_current = index < 0 or torch._C._cuda_getDevice() == index

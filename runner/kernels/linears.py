@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear
 
+from runner.kernels.arguments import capability_of
 from runner.kernels.fp8.gemm import fp8_gemm
 from runner.kernels.fp8.quantize import quantize_fp8
 
@@ -19,12 +20,7 @@ HEADROOM = 2.0
 
 
 def has_fp8(device: torch.device) -> bool:
-    return _capability(device) >= (8, 9)
-
-
-def _capability(device: torch.device) -> tuple[int, int]:
-    is_nvidia = device.type == "cuda" and not torch.version.hip
-    return torch.cuda.get_device_capability(device) if is_nvidia else (0, 0)
+    return capability_of(device) >= (8, 9)
 
 
 class QuantizedLinear(nn.Module):
@@ -80,7 +76,7 @@ class Fp8Linear(QuantizedLinear):
     def _choose_kernels(self) -> None:
         self.native = has_fp8(self.codes.device)
         #: Our GEMM is the faster one on Hopper. On other cards nobody has timed it.
-        self.uses_ours = _capability(self.codes.device)[0] == 9
+        self.uses_ours = capability_of(self.codes.device)[0] == 9
 
     @classmethod
     def shapes(cls, outputs: int, inputs: int, rank: int) -> dict[str, tuple[int, ...]]:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import linear
 
-from runner.kernels.arguments import check_matrix, check_type, common_gpu, form_of
+from runner.kernels.arguments import capability_of, check_matrix, check_type, common_gpu, form_of
 from runner.kernels.integers import ceil_div
 from runner.kernels.operators import needs_operator, register
 from runner.kernels.weight_only import arrangement, kernel, plan
@@ -82,8 +82,7 @@ def _choose(x: Tensor, weights: list[Weight]) -> Callable[..., list[Tensor]]:
             kernel.loaded(plan_for(tokens, k, weights), device.index)
         if is_fused(m, k, weights[0]):
             return kernel.Launcher(plan_for(m, k, weights), x, weights)
-    is_in_triton = device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 9)
-    way = expand_first if is_in_triton else _in_plain_torch
+    way = expand_first if capability_of(device) >= (8, 9) else _in_plain_torch
     return lambda x, fields: [way(x, weight) for weight in _weights(fields)]
 
 

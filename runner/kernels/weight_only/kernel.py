@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from runner.kernels import driver
-from runner.kernels.arguments import on_device
+from runner.kernels.arguments import capability_of, on_device
 from runner.kernels.weight_only.plan import LINE, TILE, Plan
 
 NAME = "weight_only_gemm_hopper"
@@ -87,5 +87,4 @@ class Launcher:
 
 
 def suits(device: torch.device) -> bool:
-    is_nvidia = device.type == "cuda" and not torch.version.hip
-    return is_nvidia and torch.cuda.get_device_capability(device)[0] == 9
+    return capability_of(device)[0] == 9
