@@ -18,14 +18,43 @@ _WORDS = re.compile(
 )
 #: A password, or a token in the place of a name.
 _LOGIN_IN_URL = re.compile(r"://(?:[^/\s:@]*:([^/\s@]+)|([^/\s:@]{16,}))@")
+#: In a config, these may also name a model's token or a column, so the value decides.
+_PLAIN_WORDS = re.compile(r".*TOKEN|KEY|PASS|PAT|AUTH")
+_NAMES_A_PLACE = re.compile(r"FILE|PATH|DIR|NAME|ENV")
+_RANDOM = re.compile(r"(?=.*\d)(?=.*[A-Za-z])(?!.*\.[a-z]{2,5}$)[\w.+/=~-]{12,}")
+_ISSUED_KEY = re.compile(
+    r"\b(?:hf_|sk-|gh[pousr]_|github_pat_|glpat-|xox[abp]-|AKIA|AIza)[\w-]{0,40}[^\W_]{16}[\w-]*"
+)
 REFERENCE = re.compile(r"\$\{oc\.env:([A-Za-z_]\w*)\}")
 
 
 def is_secret(name: str, value: str = "") -> bool:
     """Whether a variable is named like a credential, or holds a URL with a password."""
-    words = re.split(r"[\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).upper())
-    is_named_so = any(_WORDS.fullmatch(word.rstrip("0123456789")) for word in words)
+    is_named_so = any(map(_WORDS.fullmatch, _words(name)))
     return is_named_so or name.upper().endswith("_PWD") or bool(_LOGIN_IN_URL.search(value))
+
+
+def _words(name: str) -> list[str]:
+    words = re.split(r"[\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).upper())
+    return [word.rstrip("0123456789") for word in words]
+
+
+def typed_in(value: Any, path: tuple[str, ...] = ()) -> dict[str, str]:
+    """The credentials among a config's values, each under a variable's name made from its key."""
+    if isinstance(value, dict | list):
+        items = value.items() if isinstance(value, dict) else enumerate(value)
+        return {n: v for key, item in items for n, v in typed_in(item, (*path, str(key))).items()}
+    if not isinstance(value, str) or len(value) < _SHORTEST or REFERENCE.search(value):
+        return {}
+    name = re.sub(r"\W", "_", "_".join(path), flags=re.ASCII).upper()
+    key = next((part for part in reversed(path) if not part.isdecimal()), "")
+    words = _words(key)
+    is_plain = all(_PLAIN_WORDS.fullmatch(w) or not _WORDS.fullmatch(w) for w in words)
+    is_named_so = is_secret(key) and (not is_plain or "API" in words or _RANDOM.fullmatch(value))
+    if _LOGIN_IN_URL.search(value) or (is_named_so and not _NAMES_A_PLACE.fullmatch(words[-1])):
+        return {name if is_secret(name, value) else f"{name}_KEY": value}
+    issued = _ISSUED_KEY.search(value)
+    return {f"{name}_KEY": issued[0]} if issued else {}
 
 
 def reference(name: str) -> str:

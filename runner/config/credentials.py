@@ -33,14 +33,16 @@ def hide_credentials(config: Config, written: dict[str, Any]) -> None:
         for name, value in (os.environ.items() if "oc.env" in text else ())
         if secrets.is_secret(name, value) and (name in text or len(value) > 11)
     }
-    if not (found := referred | own):
+    options = {"workload": written["workload"], "sizes": written["sizes"]["params"]}
+    typed = {n: v for n, v in secrets.typed_in(options).items() if "${" not in v}
+    if not (found := referred | own | typed):
         return
 
     def hide(value: Any, raw: Any) -> Any:
         if isinstance(value, dict) and isinstance(raw, dict):
             return {key: hide(item, raw.get(key)) for key, item in value.items()}
         # Text that was typed is searched only for values too long to be there by chance.
-        wanted = found if "${" in str(raw) else secrets.secrets_in(own)
+        wanted = found if "${" in str(raw) else secrets.secrets_in(own) | typed
         return secrets.map_texts(lambda each: secrets.hidden(each, wanted), value)
 
     config.workload = hide(config.workload, written["workload"])

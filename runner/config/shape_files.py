@@ -16,6 +16,7 @@ from runner.workload import BadInput
 SUFFIXES = (".csv", ".tsv")
 _COUNT, _TOKENS = "count", "tokens"
 _TOTAL = re.compile(r"(grand |sub[ -]?)?(totals?|sums?) ?:?", re.IGNORECASE)
+_NUMBER = re.compile(r"[-+]?\d*\.?\d+(e[-+]?\d+)?%?", re.IGNORECASE)
 #: A column without a heading is among them.
 _FOR_TEXT = re.compile(r"(note|comment|remark|name|layer|label|description)s?|")
 
@@ -143,15 +144,16 @@ def _check_separators(path: Path, header: _Line, lines: Sequence[_Line], last_us
     """Refuse a number such as 4,096 whose second half has pushed the row into a spare column."""
     spare = [_cell(line, last_used + 1) for line in lines]
     is_for_text = bool(_FOR_TEXT.fullmatch(_cell(header, last_used + 1).casefold()))
-    is_for_text = is_for_text or 2 * sum(map(str.isdecimal, spare)) <= len(spare)
+    may_be_blank = is_for_text or not all(map(_NUMBER.fullmatch, spare))
     for line, extra in zip(lines, spare, strict=True):
+        has_room = extra.isdecimal() and (may_be_blank or len(line.cells) > len(header.cells))
         for first, second in pairwise(line.cells[: last_used + 2]):
             is_split = re.fullmatch(r"[1-9]\d{0,2},\d{3}", f"{first},{second}")
-            if is_split and (second[0] == "0" or (is_for_text and extra.isdecimal())):
+            if is_split and (second[0] == "0" or has_room):
                 raise BadInput(
                     f"{path}:{line.number}: {first},{second} may be one number, which would shift "
-                    "this row's columns. Write numbers without separators, and no bare number as "
-                    "a note."
+                    "this row's columns. Write numbers without separators, and remove the column "
+                    "after the last one that is used."
                 )
 
 

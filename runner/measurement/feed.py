@@ -100,7 +100,8 @@ class CheckedFeed(Feed):
         line.repeated |= call.inputs.seed in line.seeds or call.inputs is sets.first
         line.seeds.add(call.inputs.seed)
         line.latest = call
-        may_lead = call.can_loop and call.call.samples is None
+        # A protocol counts its runs, and two forward passes may not fit in memory together.
+        may_lead = call.call.samples is None and call.effects.mode != "backward"
         return Turn(subject, call, lead_in=earlier if may_lead else None)
 
     def verify(self, turns: Sequence[Turn], samples: Sequence[float], share: float) -> None:

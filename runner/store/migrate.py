@@ -8,7 +8,7 @@ from __future__ import annotations
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -25,9 +25,6 @@ Record = dict[str, Any]
 
 _SUITES_REFERENCES = {"kernelbench": "model", "definition": "reference"}
 #: Values that were resolved from `${oc.env:...}` have lost their variable's name.
-_LOOKS_LIKE_A_KEY = re.compile(
-    r"\b(?:hf_|sk-|gh[pousr]_|github_pat_|glpat-|xox[abp]-|AKIA|AIza)[\w-]{16,}"
-)
 #: By cold method, how much slower than today's it can make a call look.
 COLD_METHOD_BIAS = {"written-flush": 1.35}
 #: With one of these, format 1 called a row `ok` that would now be `wrong` or `unproven`.
@@ -53,12 +50,11 @@ class JobMigration:
 
     @cached_property
     def _secrets(self) -> dict[str, str]:
-        found = {}
-        for path, value in _texts(self._config):
-            if secrets.is_secret(path[-1], value) and len(value) > (5 if path[0] == "env" else 11):
-                found[re.sub(r"\W", "_", path[-1])] = value
-            elif key := _LOOKS_LIKE_A_KEY.search(value):
-                found[f"KEY_{len(found)}"] = key[0]
+        env = self._config.get("env")
+        variables = {str(k): str(v) for k, v in env.items()} if isinstance(env, dict) else {}
+        found = secrets.secrets_in(variables)
+        typed = secrets.typed_in(self._config).items()
+        found |= {name: value for name, value in typed if value not in found.values()}
         # The reader's own credentials count too, where the config has them under any name.
         text = self._read_config()
         own = {n: value for n, value in secrets.secrets_in(os.environ).items() if value in text}
@@ -195,14 +191,3 @@ def _asked(row: Row) -> str:
     is_auto = usual or row.regime == "sustained" or any("-timer:" in flag for flag in row.flags)
     cache = "cold" if any(flag.startswith("warm:") for flag in row.flags) else row.cache
     return f"{'auto' if is_auto else row.timer} {cache} {row.regime}"
-
-
-def _texts(value: Any, path: tuple[str, ...] = ("",)) -> Iterator[tuple[tuple[str, ...], str]]:
-    if isinstance(value, dict):
-        for key, item in value.items():
-            yield from _texts(item, (*filter(None, path), str(key)))
-    elif isinstance(value, list):
-        for item in value:
-            yield from _texts(item, path)
-    elif isinstance(value, str):
-        yield path, value

@@ -27,6 +27,7 @@ def counted(job):
         f"Linéaires, v2\n\n{CLEAN}".encode("cp1252"),
         CLEAN.upper().replace("\n", "\r\n,,,,\r\n") + "Total,,,,72\r\n",
         CLEAN.replace("6144", '"6,144"').replace("64,", "64.0,"),
+        "M,N,K,count,us\n16,6144,64,24,3.5\n16,256,64,48,4\n",
         "count;k;n;m\n24;64;6.144;16\n48;64;256;16\n0;1;1;1\n",
     ],
 )
@@ -49,6 +50,8 @@ def test_a_csv_file_as_spreadsheets_save_it(jobs, tmp_path, content):
         (CLEAN + '"b,4,5,6,1\n', ":5: This row is all one cell"),
         (CLEAN + "b;4;5;6;1\n", ":5: This row is all one cell"),
         ("layer,M,N,K,count,\na,16,14,336,64,2\n", ":2: 14,336 may be one number"),
+        ("M,N,K,count,us\n64,64,64,2,7\n8,8,8,2,9\n16,14,336,64,2,\n", ":4: 14,336 may be one"),
+        ("M,N,K,count,us\n8,8,8,2,7\n8,8,9,2,7\n9,8,8,2\n16,14,336,64,2\n", ":5: 14,336 may be"),
         (CLEAN + "Grand Total:,1,2,3,4\n", ":5: The row 'Grand Total:' looks like a total"),
         (CLEAN + ",48,6656,192,72\n\n", ":5: This row is the sum of those above"),
     ],

@@ -42,6 +42,21 @@ def test_fp32_work_in_a_half_type_is_wrong(judged, has_reference):
     assert rows["speedup"].notna().sum() == 2
 
 
+@pytest.mark.parametrize("has_reference", [True, False])
+def test_a_long_sum_does_not_hide_a_half_type(judged, has_reference):
+    def rounded_to(dtype):
+        return lambda a, b: functional.mse_loss(a.to(dtype).float(), b.to(dtype).float())
+
+    impls = {
+        "torch_ok": functional.mse_loss,
+        "by_rows_ok": lambda a, b: (a - b).square().mean(1).mean(),
+        "bf16_wrong": rounded_to(torch.bfloat16),
+        "fp16_wrong": rounded_to(torch.float16),
+    }
+    reference = wide(functional.mse_loss) if has_reference else None
+    judged(impls, lambda: tuple(torch.randn(2, 512, 512).unbind()), reference=reference)
+
+
 def test_a_stated_tolerance_wins(judged):
     impls = {"torch_ok": torch.exp, "half_ok": lambda x: x.bfloat16().exp().float()}
     judged(impls, randn(64, 64), reference=wide(torch.exp), tolerance=0.05, fixed_range=True)
@@ -296,6 +311,22 @@ def test_a_caches_length_is_part_of_its_update(judged):
     judged(
         impls, lambda: ({"keys": torch.randn(8, 16), "length": 3}, torch.randn(16)), mutates=(0,)
     )
+
+
+def test_a_counter_that_the_reference_leaves_alone_must_stay(judged):
+    def read(cache, **changes):
+        found = cache["keys"].sum(0)
+        cache.update(changes)
+        return found
+
+    impls = {
+        "right_ok": read,
+        "takes_notes_ok": lambda cache: read(cache, is_packed=True, _reads=1, block=64),
+        "moves_on_wrong": lambda cache: read(cache, length=4),
+    }
+    state = {"length": 3, "is_packed": False, "_reads": 0}
+    rows = judged(impls, lambda: ({"keys": torch.randn(8, 16), **state},))
+    assert "length is 4, not 3" in rows["reason"]["moves_on_wrong"]
 
 
 def test_integers_from_floats_may_round_the_other_way(judged):

@@ -18,6 +18,8 @@ PLANTED = {
         "QUOTED",
         "URL",
         "USER",
+        "OPTION",
+        "PARAM",
     )
 }
 WORKLOAD = """
@@ -31,12 +33,14 @@ class Tells(Implementation):
         found = Findings(metrics={"used": token}, files={"dump.txt": token.encode()})
         return Call(case.inputs[0].neg, report=lambda: found)
 
-def raises(x):
+def raises(x, token):
+    print(token)
     print(os.environ["INDEX"].partition("@")[0].rpartition(":")[2])
     settings.log_in(os.environ["HF_TOKEN"])
 
 class Private(Workload):
-    def __init__(self, login):
+    def __init__(self, login, api_key, pad_token):
+        assert api_key.endswith('0123456789abcdef') and pad_token == '<|endoftext|>'
         assert login.endswith(os.environ["MY_API_KEY"]) and "$" not in os.environ["HF_TOKEN"]
 
     def implementations(self):
@@ -49,6 +53,8 @@ CONFIG = f"""
 workload:
   _target_: private.py:Private
   login: me:${{oc.env:MY_API_KEY}}
+  api_key: {PLANTED["OPTION"]}
+  pad_token: <|endoftext|>
 label: run of ${{oc.env:MY_API_KEY}}
 sizes: 8
 iterations: quick
@@ -77,6 +83,7 @@ def test_no_secret_reaches_a_run_a_report_or_an_export(cli, command, tmp_path):
     subprocess.run(["git", "init", "-q"], cwd=tmp_path, check=True)
     env = {"MY_API_KEY": PLANTED["RESOLVED"], "AMBIENT_TOKEN": PLANTED["AMBIENT"]}
     typed = f"+env.HF_TOKEN={PLANTED['TYPED']}", f"+env.DB_PASSWORD={PLANTED['SWEPT']},other-one"
+    typed += (f"+workload.params.raises.token={PLANTED['PARAM']}",)
     done = cli("--from", "private.yaml", "--trust", "device=cpu", *typed, "-m", env=env)
     assert list(done.rows["status"]) == ["ok", "error"] * 2, done.err
 
@@ -88,6 +95,7 @@ def test_no_secret_reaches_a_run_a_report_or_an_export(cli, command, tmp_path):
     assert {name: leaks(text) for name, text in texts.items() if leaks(text)} == {}
     config = (done.run / "0" / "config.yaml").read_text()
     assert "HF_TOKEN: ${oc.env:HF_TOKEN}" in config and "kept-as-it-is" in config
+    assert "api_key: ${oc.env:WORKLOAD_API_KEY}" in config and "<|endoftext|>" in config
     assert "settings.py" in (done.run / "0" / "imports.json").read_text()
     assert 'settings.py", line 5, in log_in' in (done.run / "0" / "run.log").read_text()
     assert not list(done.run.glob("0/source/*settings.py"))
@@ -97,6 +105,7 @@ def test_no_secret_reaches_a_run_a_report_or_an_export(cli, command, tmp_path):
     env |= dict.fromkeys(
         ("HF_TOKEN", "DB_PASSWORD", "AWS_SECRET_ACCESS_KEY", "INDEX", "REMOTE"), "a://b:c@d"
     )
+    env |= {"WORKLOAD_API_KEY": PLANTED["OPTION"], "WORKLOAD_PARAMS_RAISES_TOKEN": "another-one"}
     assert list(cli("reproduce", done.run / "0", env=env).rows["status"]) == ["ok", "error"]
 
 
@@ -123,3 +132,24 @@ def test_names_of_credentials(name):
 @pytest.mark.parametrize("name", ["TOKENIZERS_PARALLELISM", "PATH", "PWD", "MAX_TOKENS", "KEYS"])
 def test_ordinary_names(name):
     assert not secrets.is_secret(name)
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "is_hidden"),
+    [
+        ("password", "hunter2", True),
+        ("hubToken", "q8Zr4-Lm09xTt2w", True),
+        ("index", "https://me:hunter2@example.invalid", True),
+        ("headers", ["Accept: all", "Bearer hf_0123456789abcdefgh"], True),
+        ("eos_token", "<|reserved_special_token_12|>", False),
+        ("token", "hf_" + "abcdefghijklmnopq" * 2, True),
+        ("model", "team/hf_llama_tiny_random_v2", False),
+        ("key", "last_hidden_state", False),
+        ("secret_file", "keys/service-2.json", False),
+        ("impls", {"one_pass": "kernels/softmax_v2.py:forward"}, False),
+    ],
+)
+def test_a_workloads_key_is_hidden_if_it_holds_a_credential(key, value, is_hidden):
+    found = secrets.typed_in({"workload": {key: value}})
+    assert bool(found) == is_hidden
+    assert all(secrets.is_secret(name, text) for name, text in found.items())

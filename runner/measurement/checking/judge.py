@@ -12,7 +12,13 @@ from torch import Tensor
 from runner.measurement.checking import accuracy
 from runner.measurement.checking.layouts import laid_out_anew
 from runner.measurement.checking.masks import unmasked
-from runner.measurement.checking.matching import Mismatch, Pair, effect_pairs, output_pairs
+from runner.measurement.checking.matching import (
+    Mismatch,
+    Pair,
+    check_counters_stay,
+    effect_pairs,
+    output_pairs,
+)
 from runner.measurement.checking.oracle import Oracle
 from runner.measurement.checking.peers import Peer, attempt, peers_of
 from runner.measurement.checking.randomness import OTHER_NUMBERS, is_another_draw
@@ -89,6 +95,7 @@ class Judge:
             )
         got, doubt = self._without_hidden_state(caller, call, got, expected)
         try:
+            check_counters_stay(inputs.varying.inputs, call.copy.inputs, call.effects.updates)
             compared = self._compare(caller, inputs, got, expected)
             if compared.wrong and (unsure := self._cannot_tell(caller, inputs, got, expected)):
                 return unsure

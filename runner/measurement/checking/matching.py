@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -104,12 +104,27 @@ def effect_pairs(
             yield Pair(name, (key,), one, other, "gradient")
 
 
+def check_counters_stay(
+    before: Mapping[Any, Any], now: Mapping[Any, Any], updates: Collection[Any]
+) -> None:
+    """In the inputs that the reference leaves alone. A module's integers are its settings."""
+    for key, value in before.items():
+        if key not in updates and not isinstance(value, Tensor | torch.nn.Module):
+            _check_counters(key, value, now[key], value)
+
+
 def _check_counters(key: Any, before: Any, got: Any, expected: Any) -> None:
-    """Such as a cache's length. A call may keep further ones of its own."""
+    """Such as a cache's length. A call may add its own, and set flags and private ones."""
     earlier, ours = integers_in(before), integers_in(got)
     for name, number in integers_in(expected).items():
-        if earlier.get(name, number) != number and ours.get(name) != number:
+        has_moved = earlier.get(name, number) != number
+        is_state = name in earlier and not isinstance(number, bool) and not _is_private(name)
+        if (has_moved or is_state) and ours.get(name) != number:
             raise Mismatch(f"Input {key!r}: {name} is {ours.get(name)}, not {number}.")
+
+
+def _is_private(name: str) -> bool:
+    return any(part.startswith("_") for part in name.split("."))
 
 
 def _match(got: Any, expected: Any, path: Path) -> Iterator[tuple[Path, Tensor, Tensor]]:

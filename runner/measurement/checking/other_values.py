@@ -11,6 +11,7 @@ from typing import Any
 from runner.measurement.checking.accuracy import count_not_finite
 from runner.measurement.checking.judge import Judge
 from runner.measurement.checking.peers import attempt
+from runner.measurement.checking.tolerance import FP32
 from runner.measurement.checking.watching import Watch, watched
 from runner.measurement.device import memory
 from runner.measurement.device.identity import synchronize
@@ -25,6 +26,7 @@ _KINDS = {
     "values of the other sign": variants.of_both_signs,
     "negative values": variants.small_and_negative,
 }
+_KINDS_IN_FP32 = _KINDS | {"values that half types round one way": variants.rounded_one_way}
 _ADVICE = "If such values can't occur, list those inputs in the case's `fixed_range`."
 
 
@@ -39,7 +41,8 @@ def checks_on_other_values(
         with judge.sets.workloads_turn():
             probe = variants.probe(first, make)
         yield partial(_check_probe, judge, probe, name)
-    for kind, candidates in _KINDS.items() if has_rivals else ():
+    kinds = _KINDS_IN_FP32 if judge.grade == FP32 else _KINDS
+    for kind, candidates in kinds.items() if has_rivals else ():
         for number, inputs in enumerate(candidates(first)):
             if is_fair(judge, inputs, f"{kind} {number}"):
                 yield partial(_check_made_up, judge, inputs, kind)

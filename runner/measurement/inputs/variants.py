@@ -23,6 +23,8 @@ _REDUCTION = 4
 #: Fewer values may be of one sign by chance, or be a scale.
 _FEWEST_SIGNS = 16
 _MOST_INPUTS_ALONE = 4
+#: Of an fp32 value, in bf16 and in fp16 or tf32.
+_FIRST_BITS_LOST = 1 << 15 | 1 << 12
 
 
 def larger(inputs: InputSet) -> Iterator[InputSet]:
@@ -58,6 +60,19 @@ def small_and_negative(inputs: InputSet) -> Iterator[InputSet]:
         return (values.abs() + values.abs().mean() / _REDUCTION) / -_REDUCTION
 
     return _together_then_alone(inputs, lower)
+
+
+def rounded_one_way(inputs: InputSet) -> Iterator[InputSet]:
+    """fp32 values that bf16, fp16 and tf32 all round toward zero. No sum averages that out."""
+
+    def lower(values: Tensor, dtype: torch.dtype) -> Tensor | None:
+        if dtype != torch.float32:
+            return None
+        lowered = (values.view(torch.int32) & ~_FIRST_BITS_LOST).view(dtype)
+        return lowered.where(values.abs() < torch.finfo(torch.float16).max, values)  # Or a mask.
+
+    # They are within half a percent of the drawn ones, so they get no more slack than those.
+    return (replace(each, is_derived=False) for each in _together_then_alone(inputs, lower))
 
 
 def _shrunk(inputs: InputSet, seed: int) -> InputSet | None:

@@ -93,7 +93,8 @@ class Timer:
             self.evictor.evict(self.subject.written_share)
             return
         if lead_in and turn.lead_in:
-            turn.lead_in.run()
+            turn.lead_in.once()
+            self.reset(turn)
         touch(turn.call.buffers)
 
 

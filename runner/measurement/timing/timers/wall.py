@@ -13,6 +13,9 @@ from runner.measurement.timing import heap
 from runner.measurement.timing.subject import Reading, Turn
 from runner.measurement.timing.timers._base import LOOP_S, Timer
 
+#: After other work, the host launches a call up to a millisecond slower. Longer calls hide that.
+_LONGEST_LEAD_IN_S = 0.1
+
 
 class Usage(NamedTuple):
     """What this thread has used, as the operating system counts it."""
@@ -43,11 +46,12 @@ class WallTimer(Timer):
         return 1 if self.evictor else math.ceil(LOOP_S / self.subject.typical.wall_s)
 
     def sample(self, turn: Turn) -> Reading:
-        if self.device.type == "cpu" and self.lacks_room:
+        if self.device.type != "cpu":
+            self.set_cache(turn, lead_in=self.subject.typical.wall_s < _LONGEST_LEAD_IN_S)
+            return Reading(self.clock(turn))
+        if self.lacks_room:
             heap.make_room()
         self.set_cache(turn, lead_in=turn.count > 1)
-        if self.device.type != "cpu":
-            return Reading(self.clock(turn))
         before = Usage.now()
         start = perf_counter()
         turn.run()
