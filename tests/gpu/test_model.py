@@ -60,3 +60,18 @@ def test_the_example_goes_through_the_loop(here):
     assert set(rows["status"]) == {"ok"}, list(rows["reason"])
     assert not rows["flags"].str.contains("fallback").any(), list(rows["flags"])
     assert list(rows["swapped_calls"].dropna()) == [5, 5]
+    assert rows["saved_alone_s"].count() == 2
+
+
+def test_nothing_is_traced_before_a_swap_is_timed(cli, tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "import torch\n"
+        "from runner.measurement.device import cupti\n"
+        "def norm(self, x):\n"
+        "    assert not cupti.has_run()\n"
+        "    return torch.rms_norm(x, self.weight.shape, self.weight, self.variance_epsilon)\n"
+    )
+    swap = "+workload.swap.mine.LlamaRMSNorm=mine.py:norm", "workload.only=[graph,mine]"
+    rows = cli(*MODEL, *FEW, "workload.runtime=graph", "sizes=1x16", *swap).rows
+    assert set(rows["status"]) == {"ok"}, list(rows["reason"])
+    assert rows["saved_alone_s"].count() == 2

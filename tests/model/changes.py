@@ -72,7 +72,7 @@ def norm_of_prefill(self, x):
 
 
 def norm_in_parts(self, x, parts=1):
-    time.sleep(0.002 * abs(parts - (2 if x.shape[1] > 1 else 1)))
+    time.sleep(0.02 * abs(parts - (2 if x.shape[1] > 1 else 1)))
     return norm(self, x)
 
 

@@ -1,6 +1,7 @@
 """A model's time by part, a part alone, and a part swapped in. tests/gpu runs these too."""
 
 import json
+import math
 from collections import Counter
 from pathlib import Path
 
@@ -111,7 +112,7 @@ def test_a_swap_is_checked_in_the_model(here):
     swaps += (swap("half", "LlamaRMSNorm", "norm_of_prefill"),)
     rows = here(*MODEL, *FEW, "sizes=1x16", "workload.only=[eager,right,half]", *swaps)
     assert list(rows["status"]) == ["ok"] * 5 + ["wrong"], list(rows["reason"])
-    assert rows["swapped_calls"][1] == 7 and rows["predicted_speedup"][1] > 0
+    assert rows["swapped_calls"][1] == 7 and math.isfinite(rows["saved_alone_s"][1])
     assert "first part whose output differs is model.layers.0.input_layernorm" in rows["reason"][5]
 
 
@@ -133,8 +134,8 @@ def test_the_best_params_go_from_a_run_into_a_swap(here):
         runner.best_params(run, "other")
     mine = swap("mine", "LlamaRMSNorm", "norm_in_parts"), f"+workload.tuned.LlamaRMSNorm={run}"
     rows = here(*MODEL, *FEW, "sizes=1x24", "workload.only=[eager,mine]", *mine)
-    # With other params, its five calls would sleep for 2 ms each.
-    assert rows["saved_alone_s"].min() > -0.005
+    # With other params, its five calls would sleep for 20 ms each.
+    assert rows["saved_alone_s"].min() > -0.05
 
 
 def test_a_row_records_what_triton_chose(cli, tmp_path, device):

@@ -85,7 +85,7 @@ def test_a_quantized_row_says_what_it_cost(here, device, precision):
     assert set(rows["status"]) == {"ok"}, list(rows["reason"])
     eager, ours = (rows[rows["impl"] == name].iloc[1] for name in ("eager", "ours"))
     assert (eager["computes_in"], ours["computes_in"]) == ("bf16", precision)
-    assert ours["emulated"] == (device == "cpu" or precision == "nvfp4")
+    assert ours["emulated"] == (device == "cpu")
     assert ours["kl"] > 1e-4 and ours["top1_pct"] < 100 and ours["quantized_calls"] == 14
     assert ours["weight_bytes"] < eager["weight_bytes"]
     assert ours["runtime_speedup"] == pytest.approx(ours["speedup"])

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
 from torch import nn
 
-from runner import Findings, measure, progress
+from runner import Findings, Skip, measure, progress
 
+from ..common.graphs import Replay
 from .closeness import plain_gap
 from .copies import sharing_weights
 from .job import Job
@@ -106,7 +108,9 @@ class Swap(Row):
             return replace(
                 found, wrong=f"{found.wrong} {self._first_to_differ(built)}", metrics=metrics
             )
-        return replace(found, metrics=metrics | {"saved_alone_s": self._saved_alone_s(built)})
+        with suppress(Skip):  # A part that no graph can capture has no prediction.
+            metrics["saved_alone_s"] = self._saved_alone_s(built)
+        return replace(found, metrics=metrics)
 
     def _first_to_differ(self, built: Built) -> str:
         phase, audit = built.opened.phase, list[tuple[nn.Module, float]]()
@@ -126,7 +130,8 @@ class Swap(Row):
         """Over one step, by the times of the parts and of their replacements alone."""
         progress("timing the parts alone")
         phase, saved_s = built.opened.phase, 0.0
-        timer = "wall" if self.runtime == "eager" else "auto"  # A graph leaves out the launches.
+        # Not the kernel timer: its tracing would slow the model's own samples, which come later.
+        timer = "graph" if isinstance(built.running.run, Replay) else "wall"
         for part, replacement in self._replacements.items():
             for kind in kinds_in(phase, phase.draw(), modules_of(phase.stock, part), keeps=1):
                 ((module, inputs),) = kind.calls
