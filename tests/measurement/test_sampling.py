@@ -150,6 +150,20 @@ def test_measure_leaves_out_the_first_call_and_the_flush(monkeypatch):
     assert measured.samples == pytest.approx([0.001] * len(measured.samples))
 
 
+def test_a_warm_sample_leaves_out_the_slow_calls_after_other_work(monkeypatch):
+    now, since = [0.0], [0]
+
+    def call():
+        since[0] += 1
+        now[0] += 0.003 if since[0] <= 3 else 0.002
+
+    for module in ("timing.timers.wall", "inputs.caller"):
+        monkeypatch.setattr(f"runner.measurement.{module}.perf_counter", lambda: now[0])
+    monkeypatch.setattr(sampling.Turn, "finish", lambda _: since.__setitem__(0, 0))
+    measured = runner.measure(call, cache="warm", iterations="quick")
+    assert measured.samples == pytest.approx([0.002] * len(measured.samples))
+
+
 @pytest.mark.parametrize("option", [{"timer": "kernel"}, {"cache": "hot"}, {"iterations": "x"}])
 def test_measure_refuses_what_it_cannot_do(option):
     with pytest.raises(runner.BadInput):

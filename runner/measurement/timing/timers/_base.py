@@ -88,12 +88,13 @@ class Timer:
     def reset(self, turn: Turn) -> None:
         turn.call.reset()
 
-    def set_cache(self, turn: Turn, lead_in: bool = False) -> None:
+    def set_cache(self, turn: Turn, lead_ins: int = 0) -> None:
         if self.evictor:
             self.evictor.evict(self.subject.written_share)
             return
-        if lead_in and turn.lead_in:
-            turn.lead_in.once()
+        if lead_ins and turn.lead_in:
+            for _ in range(lead_ins):
+                turn.lead_in.once()
             self.reset(turn)
         touch(turn.call.buffers)
 

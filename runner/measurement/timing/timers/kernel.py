@@ -81,7 +81,7 @@ class KernelTimer(Timer):
         """The time is in the trace, which `burst` reads once all turns have run."""
         # The rest comes first, as a card that starts from idle runs a few percent slower.
         spin(GATE, self.gate_s * (2 if self.leads_in else 1), self.device)
-        self.set_cache(turn, self.leads_in and turn.call.can_loop)
+        self.set_cache(turn, 1 if self.leads_in and turn.call.can_loop else 0)
         spin(GATE, 0, self.device)
         if not self.is_gated:
             synchronize(self.device)

@@ -13,8 +13,8 @@ from runner.measurement.timing import heap
 from runner.measurement.timing.subject import Reading, Turn
 from runner.measurement.timing.timers._base import LOOP_S, Timer
 
-#: After other work, the host launches a call up to a millisecond slower. Longer calls hide that.
-_LONGEST_LEAD_IN_S = 0.1
+#: After other work, the host runs the next few calls more slowly. The longest calls hide that.
+_LEAD_IN_S, _MOST_LEAD_INS, _LONGEST_LED_CALL_S = 0.01, 4, 0.1
 
 
 class Usage(NamedTuple):
@@ -45,13 +45,19 @@ class WallTimer(Timer):
         # Only the first call of a loop would find the cache cold.
         return 1 if self.evictor else math.ceil(LOOP_S / self.subject.typical.wall_s)
 
+    @property
+    def lead_ins(self) -> int:
+        if (call_s := self.subject.typical.wall_s) > _LONGEST_LED_CALL_S:
+            return 0
+        return min(math.ceil(_LEAD_IN_S / call_s), _MOST_LEAD_INS)
+
     def sample(self, turn: Turn) -> Reading:
         if self.device.type != "cpu":
-            self.set_cache(turn, lead_in=self.subject.typical.wall_s < _LONGEST_LEAD_IN_S)
+            self.set_cache(turn, self.lead_ins)
             return Reading(self.clock(turn))
         if self.lacks_room:
             heap.make_room()
-        self.set_cache(turn, lead_in=turn.count > 1)
+        self.set_cache(turn, self.lead_ins)
         before = Usage.now()
         start = perf_counter()
         turn.run()
