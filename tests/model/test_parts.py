@@ -107,12 +107,14 @@ def test_patterns_caches_and_gradients(here, tmp_path, part, mode, sizes):
     assert list(rows["size"].unique()) == sizes
 
 
-def test_a_swap_is_checked_in_the_model(here):
+def test_a_swap_is_checked_in_the_model(here, device):
     swaps = swap("right", "LlamaRMSNorm", "norm"), swap("right", "*.mlp.down_proj", "linear")
     swaps += (swap("half", "LlamaRMSNorm", "norm_of_prefill"),)
     rows = here(*MODEL, *FEW, "sizes=1x16", "workload.only=[eager,right,half]", *swaps)
     assert list(rows["status"]) == ["ok"] * 5 + ["wrong"], list(rows["reason"])
     assert rows["swapped_calls"][1] == 7 and math.isfinite(rows["saved_alone_s"][1])
+    if device == "cpu":  # On a shared GPU, noise in the parts' times can exceed the tiny model's.
+        assert rows["predicted_speedup"][1] > 0
     assert "first part whose output differs is model.layers.0.input_layernorm" in rows["reason"][5]
 
 
