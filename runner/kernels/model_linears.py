@@ -62,10 +62,12 @@ class ModelLinear(QuantizedLinear):
         if x.shape[-1] != self.in_features:
             raise ValueError(f"the layer takes {self.in_features} features, not {x.shape[-1]}")
         followers, handover.followers = handover.followers, []
-        own, *others = self.outputs(x, (self, *followers))
-        for follower, output in zip(followers, others, strict=True):
-            follower.handover.ready = x, _version(x), output
-        return own
+        outputs = self.outputs(x, (self, *followers))
+        if followers:
+            version = _version(x)
+            for place, follower in enumerate(followers, 1):
+                follower.handover.ready = x, version, outputs[place]
+        return outputs[0]
 
     def outputs(self, x: Tensor, layers: Sequence[Any]) -> list[Tensor]:
         """Of these layers, in one launch."""

@@ -58,7 +58,7 @@ def _run(x: Tensor, fields: Sequence[Tensor | None]) -> list[Tensor]:
     # Checking and choosing cost the host more than launching, so they are done once per weight.
     forms = [
         (each.data_ptr(), each.shape, each.dtype, each.is_contiguous())
-        if isinstance(each, Tensor)
+        if each is not None and isinstance(each, Tensor)  # That is slow to deny.
         else type(each)
         for each in fields
     ]
