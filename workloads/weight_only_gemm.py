@@ -149,10 +149,9 @@ class Ours(Implementation):
             return Call(run, emulated=x.is_cpu, report=lambda: way)
         chosen = function.plan_for(m, k, [weight])
         if self._changes:
-            chosen = replace(chosen, **self._changes)  # type: ignore[arg-type]
+            tiled = function.plan_for(max(m, 2), k, [weight])  # One row's own kernel has no tiles.
+            chosen = replace(tiled, **self._changes)  # type: ignore[arg-type]
             launch = kernel.Launcher(chosen, x, [weight])
             run = lambda: launch(x)[0]  # noqa: E731
-        way = Findings(
-            metrics={"plan": f"tiles {chosen.tiles}, parts {chosen.parts}, split {chosen.split}"}
-        )
-        return Call(run, expect={kernel.NAME: 1}, report=lambda: way)
+        way = Findings(metrics={"plan": str(chosen)})
+        return Call(run, expect={kernel.name_of(chosen): 1}, report=lambda: way)

@@ -41,6 +41,17 @@ def test_it_picks_out_each_weight_exactly(precision):
     x, ones = torch.eye(256).bfloat16(), torch.ones_like(scales)
     on_host = weight_only_gemm(x, codes.cpu(), ones.cpu())
     assert torch.equal(weight_only_gemm(x.cuda(), codes, ones).cpu(), on_host)
+    singly = [weight_only_gemm(row, codes, ones) for row in x.cuda()]
+    assert torch.equal(torch.stack(singly).cpu(), on_host)
+
+
+@pytest.mark.parametrize("precision", PRECISIONS)
+def test_rows_that_do_not_fill_a_block(precision):
+    (codes, scales), exact = weight(precision, 48, 528, "cuda")
+    cut = codes[:36] if precision == "fp8" else codes, scales[:36]
+    for m in (1, 2):
+        x = torch.randn(m, 528, device="cuda").bfloat16()
+        assert_is_the_product(weight_only_gemm(x, *cut), x, exact[:36])
 
 
 @pytest.mark.parametrize("numbers", [(1, 1, 1), (1, 4, 3), (2, 2, 8), (5, 1, 2)])
@@ -65,9 +76,10 @@ def test_three_weights_in_one_launch(precision):
             assert_is_the_product(found, x, exact, 0 if bias is None else bias)
 
 
-def test_it_sees_a_weight_that_the_previous_kernel_wrote():
+@pytest.mark.parametrize("m", [1, 2])
+def test_it_sees_a_weight_that_the_previous_kernel_wrote(m):
     (codes, scales), _ = weight("fp8", 4096, 4096, "cuda")
-    x, held = torch.randn(1, 4096, device="cuda").bfloat16(), torch.empty_like(codes)
+    x, held = torch.randn(m, 4096, device="cuda").bfloat16(), torch.empty_like(codes)
     sources = [codes, codes.view(torch.uint8).flip(0).view(codes.dtype)]
     expected = [weight_only_gemm(x, each, scales) for each in sources]
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
@@ -77,6 +89,28 @@ def test_it_sees_a_weight_that_the_previous_kernel_wrote():
             found.append(weight_only_gemm(x, held, scales))
     graph.replay()
     assert all(map(torch.equal, found, expected * 10))
+
+
+@pytest.mark.parametrize("precision", PRECISIONS)
+def test_a_chain_of_calls_that_overlap(precision):
+    packed, _ = weight(precision, 2048, 2048, "cuda")
+    codes, scales = packed[0], packed[1].flatten()
+    x = torch.randn(1, 2048, device="cuda").bfloat16()
+    scales = scales / weight_only_gemm(x, *packed).float().std()
+
+    def chain(after_each):
+        y = x
+        for _ in range(6):
+            y = weight_only_gemm(y, codes, scales)
+            after_each()
+        return y
+
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        found = chain(lambda: None)
+    for _ in range(20):
+        x.normal_()
+        graph.replay()
+        assert found.isfinite().all() and torch.equal(found, chain(torch.cuda.synchronize))
 
 
 def test_a_new_m_can_be_captured_after_any_other():
@@ -92,7 +126,8 @@ def test_a_new_m_can_be_captured_after_any_other():
 
 @pytest.mark.parametrize("options", [["precision=fp8"], [], ["workload.values=int4"]])
 def test_the_workload(here, options):
-    rows = here("workload=weight_only_gemm", "sizes=[1x1024x2048,300x1024x2048]", *options)
+    sizes = "sizes=[1x1024x2048,2x1024x2048,300x1024x2048]"
+    rows = here("workload=weight_only_gemm", sizes, *options)
     may_skip = (rows["impl"] == "int4") & (not options)
     assert ((rows["status"] == "ok") | may_skip).all(), list(rows["reason"])
 

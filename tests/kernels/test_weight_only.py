@@ -70,6 +70,17 @@ def test_each_plan_compiles_without_spills(tmp_path, is_fp4, m, n):
     assert "STACK:0 " in code and "HGMMA" in code and "UTMALDG" in code
 
 
+@pytest.mark.parametrize("is_fp4", [True, False])
+@pytest.mark.parametrize("size", [(576, 576), (2048, 8192), (4096, 14336), (37888, 3584)])
+def test_each_plan_for_one_row_compiles_without_spills(tmp_path, is_fp4, size):
+    pytest.importorskip("cuda.bindings")
+    chosen = plan.for_a_vector(is_fp4, size[:1], size[1], sms=132)
+    code = dump(kernel.compiled(chosen), tmp_path, "-sass")
+    assert "STACK:0 " in code and kernel.name_of(chosen) in code
+    # A load after the first product would wait for memory a second time.
+    assert code.rindex("LDG") < code.index("HMMA")
+
+
 def test_every_plan_fits_and_each_block_of_a_cluster_has_work():
     sizes = (16, 576, 1024, 4096, 4608, 6144, 11008, 28672, 37888, 128256)
     for is_fp4, m, n, k in product((False, True), plan.TOKENS, sizes, sizes):

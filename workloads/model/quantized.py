@@ -18,7 +18,7 @@ from .copies import sharing_weights
 from .job import Job
 from .rows import Built, Row
 
-_WEIGHT_ONLY = "^(weight_only_gemm_hopper|expand_nvfp4|expand_fp8)"
+_WEIGHT_ONLY = "^(weight_only_gem[mv]_hopper|expand_nvfp4|expand_fp8)"
 
 
 class Quantized(Row):

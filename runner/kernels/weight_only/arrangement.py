@@ -1,4 +1,4 @@
-"""An NVFP4 weight in the order in which gemm.cu's threads expand it.
+"""An NVFP4 weight in the order in which the kernels' threads expand it.
 
 It is int32, as [tiles of 64 rows, steps of 128 values, 2 halves, 576]. A half has four words of
 codes for each of 128 threads, and then two words of block scales for each four threads.

@@ -43,9 +43,12 @@ def is_fused(m: int, k: int, weight: Weight) -> bool:
     return fits and kernel.suits(weight.codes.device)
 
 
-def plan_for(m: int, k: int, weights: Sequence[Weight]) -> plan.Plan:
+def plan_for(m: int, k: int, weights: Sequence[Weight]) -> plan.Plan | plan.VectorPlan:
     sms = torch.cuda.get_device_properties(weights[0].codes.device).multi_processor_count
-    return plan.choose(weights[0].is_fp4, m, [weight.rows for weight in weights], k, sms)
+    is_fp4, rows = weights[0].is_fp4, [weight.rows for weight in weights]
+    if m == 1:
+        return plan.for_a_vector(is_fp4, rows, k, sms)
+    return plan.choose(is_fp4, m, rows, k, sms)
 
 
 def exact_weight(weight: Weight, k: int) -> Tensor:
@@ -78,7 +81,7 @@ def _weights(fields: Sequence[Any]) -> list[Weight]:
 def _choose(x: Tensor, weights: list[Weight]) -> Callable[..., list[Tensor]]:
     m, k, device = x.shape[:-1].numel(), x.shape[-1], x.device
     if all(is_fused(1, k, weight) for weight in weights):
-        for tokens in plan.TOKENS:  # So that no later M compiles, as in a graph's capture.
+        for tokens in (1, *plan.TOKENS):  # So that no later M compiles, as in a graph's capture.
             kernel.loaded(plan_for(tokens, k, weights), device.index)
         if is_fused(m, k, weights[0]):
             return kernel.Launcher(plan_for(m, k, weights), x, weights)

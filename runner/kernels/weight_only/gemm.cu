@@ -10,6 +10,7 @@
 #include "plan.h"  // The constants of plan.py.
 #include "instructions.cuh"
 #include "expand.cuh"
+#include "product.cuh"
 
 constexpr u32 ROWS = TILES * TILE, GROUPS = TILES * PARTS, THREADS = 128 * GROUPS + 32;
 // A step is 128 values of K, which are two boxes of x.
@@ -19,31 +20,20 @@ constexpr u32 AHEAD = 2;
 // Of a token's sums, in floats. The padding spreads a warp's stores over all banks.
 constexpr u32 PITCH = ROWS + 4;
 
-struct Weight {
-  const char* codes;
-  const float* scales;
-  const u16* bias;
-  u32 n, scale_stride;
-};
-
-struct Arguments {
+struct Arguments : Product {
   TensorMap x, fp8_codes[3];
-  Weight weights[3];
-  u32 m, k;
-  u16* outputs[3];
 };
 
 // What one block computes.
 struct Share {
-  u32 rank, token, weight = 0, row, all_steps, first_step, end_step;
+  u32 rank, token, weight, row, all_steps, first_step, end_step;
 
   explicit Share(const Arguments& args) {
     const u32 place = blockIdx.x / SPLIT, across = (args.m + TOKENS - 1) / TOKENS;
     rank = blockIdx.x % SPLIT, token = place % across * TOKENS, row = place / across * ROWS;
     all_steps = (args.k + STEP - 1) / STEP;
     first_step = rank * all_steps / SPLIT, end_step = (rank + 1) * all_steps / SPLIT;
-    for (; row >= args.weights[weight].n; ++weight)
-      row -= (args.weights[weight].n + ROWS - 1) / ROWS * ROWS;
+    weight = args.locate<ROWS>(row);
   }
 
   const char* nvfp4_piece(const Weight& w, u32 tile, u32 step) const {
@@ -103,6 +93,11 @@ DEVICE void produce(const Arguments& args, const Share& share) {
 }
 
 using Sums = float[TOKENS / 2];
+
+// d[64, TOKENS] += a[64, 16] @ b[TOKENS, 16]ᵀ
+DEVICE void wgmma(float* d, const u32* a, u64 b) {
+  asm volatile(WGMMA : WGMMA_OUTPUTS(d) : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));
+}
 
 // Half a piece is expanded while the tensor cores work on the other.
 DEVICE void multiply(Sums& sums, const Expander& expander, u32 piece, u32 box) {

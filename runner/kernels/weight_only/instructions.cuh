@@ -1,4 +1,4 @@
-// The instructions that only this kernel uses.
+// The instructions that only these kernels use.
 
 #include "ptx.cuh"
 
@@ -20,6 +20,19 @@ template <int COUNT> DEVICE void load_words(u32 (&words)[COUNT], u32 from) {
     asm volatile("ld.shared.v4.b32 {%0, %1, %2, %3}, [%4];"
                  : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3]) : "r"(from));
 }
+
+// From global memory, and past L1.
+template <int COUNT> DEVICE void load_once(u32 (&words)[COUNT], const void* from) {
+  if constexpr (COUNT == 2)
+    asm volatile("ld.global.L1::no_allocate.v2.b32 {%0, %1}, [%2];"
+                 : "=r"(words[0]), "=r"(words[1]) : "l"(from));
+  if constexpr (COUNT == 4)
+    asm volatile("ld.global.L1::no_allocate.v4.b32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3]) : "l"(from));
+}
+
+// Adds the value of the lane whose number differs in these bits.
+DEVICE float add_lane(float value, u32 bits) { return value + __shfl_xor_sync(~0u, value, bits); }
 
 DEVICE void store_float(u32 to, float value) {
   asm volatile("st.shared.f32 [%0], %1;" ::"r"(to), "f"(value) : "memory");
@@ -67,7 +80,10 @@ DEVICE u32 times_bf16(u32 pair, u32 factors) {
   return product;
 }
 
-// d[64, TOKENS] += a[64, 16] @ b[TOKENS, 16]ᵀ
-DEVICE void wgmma(float* d, const u32* a, u64 b) {
-  asm volatile(WGMMA : WGMMA_OUTPUTS(d) : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));
+// d[16, 8] += a[16, 16] @ b[8, 16]ᵀ
+DEVICE void mma(float* d, const u32* a, const u32* b) {
+  asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32"
+      " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+      : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
 }

@@ -1,9 +1,10 @@
-"""How gemm.cu divides a product among blocks and warps."""
+"""How gemm.cu and gemv.cu divide a product among blocks and warps."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 from runner.kernels.integers import ceil_div
 
@@ -14,8 +15,22 @@ TOKENS = (8, 16, 32, 64, 128)
 _SHARED_BYTES, _HEAD_BYTES = 227 * 1024, 4 * 1024
 
 
+def _piece_bytes(is_fp4: bool) -> int:
+    return TILE * STEP * 9 // 16 if is_fp4 else TILE * STEP
+
+
+def _header(plan: Plan | VectorPlan, fields: str, **macros: object) -> str:
+    """plan.h"""
+    macros |= {name.upper(): f"{getattr(plan, name):d}u" for name in ("is_fp4", *fields.split())}
+    macros |= {"TILE": TILE, "STEP": STEP, "LINE": LINE}
+    macros["PIECE_BYTES"] = f"{_piece_bytes(plan.is_fp4)}u"
+    return "".join(f"#define {name} {value}\n" for name, value in macros.items())
+
+
 @dataclass(frozen=True)
 class Plan:
+    source: ClassVar = "gemm"
+
     is_fp4: bool
     #: Rows of x in a block.
     tokens: int
@@ -32,14 +47,13 @@ class Plan:
         if self.split not in range(1, 9) or self.tiles * self.parts not in range(1, 7):
             raise ValueError("split must be 1 to 8, and tiles × parts 1 to 6")
 
-    @property
-    def piece_bytes(self) -> int:
-        return TILE * STEP * 9 // 16 if self.is_fp4 else TILE * STEP
+    def __str__(self) -> str:
+        return f"tiles {self.tiles}, parts {self.parts}, split {self.split}"
 
     @property
     def stage_bytes(self) -> int:
         """The swizzle repeats every 1024 bytes, so a stage starts at a multiple of that."""
-        step_bytes = self.tiles * self.piece_bytes + 2 * self.tokens * LINE
+        step_bytes = self.tiles * _piece_bytes(self.is_fp4) + 2 * self.tokens * LINE
         return ceil_div(self.depth * self.parts * step_bytes, 1024) * 1024
 
     @property
@@ -62,22 +76,62 @@ class Plan:
         return ceil_div(m, self.tokens) * places * self.split
 
     def header(self) -> str:
-        """plan.h"""
-        names = "is_fp4 tokens tiles parts split depth stages"
-        names += " piece_bytes stage_bytes"
-        macros: dict[str, object] = {n.upper(): f"{getattr(self, n):d}u" for n in names.split()}
-        macros |= {"TILE": TILE, "STEP": STEP, "LINE": LINE, "HEAD_BYTES": _HEAD_BYTES}
         count = self.tokens // 2
         d, a = (
             ", ".join(f"%{i}" for i in each) for each in (range(count), range(count, count + 4))
         )
-        macros |= {
+        macros = {
             "CLUSTER": "__cluster_dims__(SPLIT, 1, 1)" if self.split > 1 else "",
             "WGMMA": f'"wgmma.mma_async.sync.aligned.m64n{self.tokens}k16.f32.bf16.bf16 '
             f'{{{d}}}, {{{a}}}, %{count + 4}, 1, 1, 1, 0;"',
             "WGMMA_OUTPUTS(d)": ", ".join(f'"+f"(d[{i}])' for i in range(count)),
         }
-        return "".join(f"#define {name} {value}\n" for name, value in macros.items())
+        fields = "tokens tiles parts split depth stages stage_bytes"
+        return _header(self, fields, HEAD_BYTES=_HEAD_BYTES, **macros)
+
+
+@dataclass(frozen=True)
+class VectorPlan:
+    """For one row of x."""
+
+    source: ClassVar = "gemv"
+    shared_bytes: ClassVar = 0
+
+    is_fp4: bool
+    #: Those of a block. They share K.
+    warps: int
+    #: The steps of NVFP4 that a warp loads at once.
+    depth: int
+    #: The blocks that ask L2 for their first codes while the previous kernel ends.
+    early_blocks: int
+
+    def __str__(self) -> str:
+        return f"one row of x, {self.warps} warps"
+
+    @property
+    def rows(self) -> int:
+        """Of w in a block."""
+        return 16 if self.is_fp4 else 4
+
+    @property
+    def threads(self) -> int:
+        return 32 * self.warps
+
+    def blocks(self, m: int, rows: Sequence[int]) -> int:
+        return sum(ceil_div(n, self.rows) for n in rows)
+
+    def header(self) -> str:
+        share = "Nvfp4Share" if self.is_fp4 else "Fp8Share"
+        return _header(self, "rows warps depth early_blocks", SHARE=share)
+
+
+def for_a_vector(is_fp4: bool, rows: Sequence[int], k: int, sms: int) -> VectorPlan:
+    """An SM holds 32 warps. Together they must ask for enough bytes to keep the memory busy."""
+    if not is_fp4:
+        return VectorPlan(False, min(4, ceil_div(k, 4 * STEP)), 1, 2 * sms)
+    blocks_per_sm = ceil_div(sum(rows), 16 * sms)
+    warps, depth = {1: (16, 2), 2: (16, 1)}.get(blocks_per_sm, (8, 2))
+    return VectorPlan(True, min(warps, ceil_div(k, depth * STEP)), depth, 2 * sms)
 
 
 def choose(is_fp4: bool, m: int, rows: Sequence[int], k: int, sms: int) -> Plan:
