@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import runner
-from benchmarks.plain_model import Pass, times_ms
+from benchmarks.plain_model import Pass, eager_decoding_ms, times_ms
 from benchmarks.targets import print_table, print_target, run_sections
 from runner.cli.main import main as command
 from workloads.model.presets import PRESETS
@@ -65,12 +65,13 @@ def plain(out: str) -> bool:
 
 
 def quantized(layout: dict[str, Any]) -> bool:
-    passes: list[Any] = [("decode", "compiled"), ("decode", "eager"), ("prefill", "eager", 2048)]
+    passes: list[Any] = [("decode", "compiled"), ("prefill", "eager", 2048)]
     variants = [[Pass(weights, *each) for each in passes] for weights in ("bf16", *TOKENS_PER_S)]
     rivals = TORCHAO if find_spec("torchao") else {}
     variants += [[Pass(name, "decode", "compiled")] for names in rivals.values() for name in names]
     times = times_ms(layout, variants, profiles=True)
-    compiled, eager, prefill = (
+    eager = eager_decoding_ms(layout, ["bf16", *TOKENS_PER_S])
+    compiled, prefill = (
         {each.weights: ms.usual for each, ms in times.items() if each[1:3] == kind[:2]}
         for kind in passes
     )

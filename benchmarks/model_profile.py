@@ -44,7 +44,7 @@ def print_kernels(title: str, call: Call, before: Call) -> None:
 def host_ms(model: nn.Module, call: Call, before: Call) -> tuple[float, float]:
     """The host's time in the linear layers of an eager pass, and in the rest of it.
 
-    The rest is the same code for all weights, so it shows how far two processes differ by chance.
+    The rest is the same code for all weights, so it shows how far two readings differ by chance.
     """
     spans: list[float] = []
 

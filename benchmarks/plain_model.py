@@ -5,6 +5,7 @@ Each variant has a process of its own. All compile at once, and are then timed o
 
 from __future__ import annotations
 
+import gc
 import multiprocessing
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -73,23 +74,34 @@ def _measure(layout: Any, profiles: bool, passes: list[Pass]) -> dict[Pass, Time
         for stream in [torch.cuda.Stream(), torch.cuda.current_stream()] * 50:
             with torch.cuda.stream(stream):
                 torch.zeros(1, device="cuda")
-        times = {each: Times(first[each], _wall_ms(*call)) for each, call in calls.items()}
+        times = {
+            # The slower state comes and goes, and a short step could miss it.
+            each: Times(first[each], _wall_ms(*call, 1 if each.case == "decode" else 0))
+            for each, call in calls.items()
+        }
     for each, ms in times.items():
         print(*each, f"takes {ms.usual:.2f} ms, and {ms.one_stream:.2f} on one stream", flush=True)
     if profiles:
         with turn:
-            _profile(model, calls)
+            for each, call in calls.items():
+                print_kernels(" ".join(map(str, each)), *call)
     return times
 
 
-def _profile(model: Any, calls: dict[Pass, tuple[Call, Call]]) -> None:
-    bound_by_host = [each for each in calls if (each.case, each.runtime) == ("decode", "eager")]
-    for each in bound_by_host:
-        inside, outside = host_ms(model, *calls[each])
-        print(*each, f"costs the host {inside:.2f} ms in linear layers, {outside:.2f} elsewhere")
-    for each, call in calls.items():
-        if each not in bound_by_host:
-            print_kernels(" ".join(map(str, each)), *call)
+@torch.no_grad()
+def eager_decoding_ms(layout: dict[str, Any], weights: list[str]) -> dict[str, float]:
+    """In turns in one process. The host is the limit, and its speed differs between processes."""
+    models = {name: _build(layout, name) for name in weights}
+    calls = {name: _prepare(models[name], Pass(name, "decode", "eager")) for name in weights}
+    rounds = [{name: _call_ms(*calls[name]) for name in weights} for _ in range(50)]
+    for name in weights:
+        inside, outside = host_ms(models[name], *calls[name])
+        print(f"{name} costs the host {inside:.2f} ms in linear layers, {outside:.2f} elsewhere")
+    models.clear()
+    calls.clear()
+    gc.collect()
+    torch.cuda.empty_cache()
+    return {name: median(times[name] for times in rounds) for name in weights}
 
 
 def _build(layout: dict[str, Any], weights: str) -> Any:
@@ -143,13 +155,17 @@ def _prepare(model: Any, asked: Pass) -> tuple[Call, Call]:
     return graph.replay, rewind
 
 
-def _wall_ms(call: Call, before: Call) -> float:
-    times = []
-    for _ in range(25):
-        before()
-        torch.cuda.synchronize()
-        start = time.perf_counter()
-        call()
-        torch.cuda.synchronize()
-        times.append(time.perf_counter() - start)
-    return median(times[5:]) * 1e3
+def _wall_ms(call: Call, before: Call, least_s: float = 0) -> float:
+    times: list[float] = []
+    while len(times) < 25 or sum(times) < least_s * 1e3:
+        times.append(_call_ms(call, before))
+    return median(times[5:])
+
+
+def _call_ms(call: Call, before: Call) -> float:
+    before()
+    torch.cuda.synchronize()
+    start = time.perf_counter()
+    call()
+    torch.cuda.synchronize()
+    return (time.perf_counter() - start) * 1e3
