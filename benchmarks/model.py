@@ -41,10 +41,10 @@ def plain(out: str) -> bool:
     rows = runner.run(["workload=model", "precision=fp8", "sizes=1x512", f"out={out}"])
     took_s = time.perf_counter() - start
     command(["summary", rows.attrs["path"], "--parts"])
-    variants = []
-    for case in ("prefill", "decode"):
-        variants.append([Pass("bf16", case, name) for name in ("eager", "graph", "compiled")])
-        variants.append([Pass("fp8", case, "compiled")])
+    cases = "prefill", "decode"
+    # A process that has compiled a model runs eager code more slowly.
+    variants = [[Pass("bf16", case, name) for case in cases for name in ("eager", "graph")]]
+    variants += [[Pass(name, case, "compiled")] for case in cases for name in ("bf16", "fp8")]
     times = {
         (each.case, "ours" if each.weights == "fp8" else each.runtime): ms
         for each, ms in times_ms(LLAMA, variants).items()
