@@ -42,8 +42,10 @@ def plain(out: str) -> bool:
     took_s = time.perf_counter() - start
     command(["summary", rows.attrs["path"], "--parts"])
     cases = "prefill", "decode"
+    # The host sets an eager pass's time, and its speed wanders from one second to the next.
+    eager = [Pass("bf16", case, "eager", seconds=6) for case in cases]
     # A process that has compiled a model runs eager code more slowly.
-    variants = [[Pass("bf16", case, name) for case in cases for name in ("eager", "graph")]]
+    variants = [[Pass("bf16", case, "graph") for case in cases] + eager]
     variants += [[Pass(name, case, "compiled")] for case in cases for name in ("bf16", "fp8")]
     times = {
         (each.case, "ours" if each.weights == "fp8" else each.runtime): ms

@@ -30,6 +30,8 @@ class Pass(NamedTuple):
     #: eager, graph or compiled.
     runtime: str
     tokens: int = 512
+    #: The least time for which it is timed.
+    seconds: float = 0
 
 
 class Times(NamedTuple):
@@ -70,21 +72,24 @@ def _measure(layout: Any, profiles: bool, passes: list[Pass]) -> dict[Pass, Time
     finally:
         all_ready.wait()
     with turn:
-        first = {each: _wall_ms(*call) for each, call in calls.items()}
+        first = {each: median(_series_ms(*call)) for each, call in calls.items()}
         for stream in [torch.cuda.Stream(), torch.cuda.current_stream()] * 50:
             with torch.cuda.stream(stream):
                 torch.zeros(1, device="cuda")
-        times = {
+        later = {
             # The slower state comes and goes, and a short step could miss it.
-            each: Times(first[each], _wall_ms(*call, 1 if each.case == "decode" else 0))
+            each: _series_ms(*call, max(each.seconds, 1 if each.case == "decode" else 0))
             for each, call in calls.items()
         }
-    for each, ms in times.items():
-        print(*each, f"takes {ms.usual:.2f} ms, and {ms.one_stream:.2f} on one stream", flush=True)
+    times = {each: Times(first[each], median(series)) for each, series in later.items()}
+    for each, series in later.items():
+        spells = [median(series[at : at + 20]) for at in range(len(series) - 19)]
+        spread = f"{min(spells):.2f} to {max(spells):.2f} over 20 calls in a row"
+        print(*each[:4], f"takes {times[each].usual:.2f} ms, and {spread}", flush=True)
     if profiles:
         with turn:
             for each, call in calls.items():
-                print_kernels(" ".join(map(str, each)), *call)
+                print_kernels(" ".join(map(str, each[:4])), *call)
     return times
 
 
@@ -155,11 +160,11 @@ def _prepare(model: Any, asked: Pass) -> tuple[Call, Call]:
     return graph.replay, rewind
 
 
-def _wall_ms(call: Call, before: Call, least_s: float = 0) -> float:
+def _series_ms(call: Call, before: Call, least_s: float = 0) -> list[float]:
     times: list[float] = []
     while len(times) < 25 or sum(times) < least_s * 1e3:
         times.append(_call_ms(call, before))
-    return median(times[5:])
+    return times[5:]
 
 
 def _call_ms(call: Call, before: Call) -> float:
