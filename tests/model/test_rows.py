@@ -1,15 +1,11 @@
 """Whole models, with random weights. tests/gpu runs these too."""
 
-import threading
-from functools import partial
 from pathlib import Path
 
 import pytest
 import torch
 
 from runner import BadInput
-from workloads.model import runtimes
-from workloads.model.sources import Inputs
 
 transformers = pytest.importorskip("transformers")
 pytestmark = pytest.mark.slow
@@ -198,24 +194,3 @@ def test_a_limit_that_would_pass_anything_proves_nothing():
     assert "would hide a fault" in loose.doubt and not loose.judge(Gap(1.1, 1.1), "The logits")
     assert not tight.doubt and "off by 1.1" in tight.judge(Gap(1.1, 1.1), "The logits")
     assert "NaN" in loose.judge(Gap(float("inf"), float("inf")), "The logits")
-
-
-@pytest.mark.parametrize("has_gradients", [False, True])
-def test_a_model_compiles_once_and_away_from_the_timing_thread(monkeypatch, device, has_gradients):
-    compiles = []
-
-    def backend(graph, _):
-        compiles.append((threading.get_ident(), torch.is_grad_enabled()))
-        return graph
-
-    def step(x):
-        return x + 1
-
-    step.restore, x = None, torch.zeros(4, device=device)
-    torch.compiler.reset()
-    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=backend))
-    with torch.set_grad_enabled(has_gradients):
-        running = runtimes.compiled(step, Inputs((x,), {}), x.device)
-        assert torch.equal(running.run(x), x + 1) and not running.fallback
-    [(thread, had_gradients)] = compiles
-    assert thread != threading.get_ident() and had_gradients == has_gradients

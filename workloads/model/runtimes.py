@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from contextvars import copy_context
 from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import Any
@@ -65,7 +63,7 @@ def compiled(step: Step, inputs: Inputs, device: torch.device) -> Running:
     run: Callable[..., Any] = torch.compile(step, dynamic=False)
     with stage("compile"):
         with _compiling() as fallbacks:
-            _on_another_heap(lambda: _first_call(step, run, inputs, device), device)
+            _first_call(step, run, inputs, device)
         working_bytes = _first_call(step, run, inputs, device)
         if is_nvidia(device) and not torch.is_grad_enabled():
             try:
@@ -73,25 +71,6 @@ def compiled(step: Step, inputs: Inputs, device: torch.device) -> Running:
             except NotCapturable as error:
                 fallbacks.append(f"it runs without a CUDA graph: {error}")
     return Running(run, working_bytes, "; ".join(fallbacks))
-
-
-def _on_another_heap(work: Callable[[], object], device: torch.device) -> None:
-    """Compiling a model leaves malloc's heap in pieces, which makes the `eager` row slower.
-
-    glibc gives another thread a heap of its own.
-    """
-    has_gradients = torch.is_grad_enabled()
-    stream = torch.cuda.current_stream(device) if device.type == "cuda" else None
-
-    def as_in_this_thread() -> None:
-        if stream is not None:
-            torch.cuda.set_device(stream.device)
-            torch.cuda.set_stream(stream)
-        with torch.set_grad_enabled(has_gradients):
-            work()
-
-    with ThreadPoolExecutor(1) as thread:
-        thread.submit(copy_context().run, as_in_this_thread).result()
 
 
 @contextmanager
