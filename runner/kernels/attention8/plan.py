@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from runner.kernels.integers import ceil_div
+from runner.kernels.macros import header_of
 
 #: Tokens in a tile, of queries as of keys.
 TILE = 128
@@ -73,7 +74,7 @@ class Plan:
             "INT8_OUTPUTS(as, d)": ", ".join(f"as(d[{i}])" for i in range(scores)),
             "E4M3_OUTPUTS(as, d)": ", ".join(f"as(d[{i}])" for i in range(products)),
         }
-        return "".join(f"#define {name} {value}\n" for name, value in macros.items())
+        return header_of(macros)
 
 
 def _wgmma(types: str, outputs: int, a_registers: int, signs: str = "") -> str:

@@ -14,6 +14,7 @@ from runner.kernels import driver
 from runner.kernels.arguments import check_matrix, check_scale, common_gpu, on_device
 from runner.kernels.fp8.recipe import BLOCK
 from runner.kernels.integers import ceil_div
+from runner.kernels.macros import header_of
 from runner.kernels.operators import needs_operator, register
 
 SOURCE = Path(__file__).with_name("quantize.cu")
@@ -124,7 +125,7 @@ class Variant:
             "THREADS": f"{self.threads}u",
             "PIECES": f"{self.pieces}u",
         }
-        header = "".join(f"#define {name} {value}\n" for name, value in macros.items())
+        header = header_of(macros)
         source = SOURCE.read_text("utf-8")
         return driver.compile_cubin(SOURCE.name, source, {"variant.h": header}, architecture)
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from runner.kernels.integers import ceil_div
+from runner.kernels.macros import header_of
 
 #: A piece of w has TILE rows of STEP values. TMA moves rows of LINE bytes.
 TILE, STEP, LINE = 64, 128, 128
@@ -24,7 +25,7 @@ def _header(plan: Plan | VectorPlan, fields: str, **macros: object) -> str:
     macros |= {name.upper(): f"{getattr(plan, name):d}u" for name in ("is_fp4", *fields.split())}
     macros |= {"TILE": TILE, "STEP": STEP, "LINE": LINE}
     macros["PIECE_BYTES"] = f"{_piece_bytes(plan.is_fp4)}u"
-    return "".join(f"#define {name} {value}\n" for name, value in macros.items())
+    return header_of(macros)
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from math import gcd
 
 from runner.kernels.fp8.recipe import BLOCK, Recipe, Scaling
 from runner.kernels.integers import ceil_div
+from runner.kernels.macros import header_of
 
 TILE_K = BLOCK
 SHARED_LIMIT = 227 * 1024
@@ -223,7 +224,7 @@ class Tiling:
             f'{{{sums}}}, {a}, {b}, p, 1, 1; }}"',
             "WGMMA_OUTPUTS(d)": ", ".join(f'"+f"(d[{i}])' for i in range(count)),
         }
-        return "".join(f"#define {name} {value}\n" for name, value in macros.items())
+        return header_of(macros)
 
 
 def _barrier_bytes(stages: int) -> int:
