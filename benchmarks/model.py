@@ -12,9 +12,11 @@ import time
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
+from statistics import fmean, median, quantiles
 from typing import Any
 
 import runner
+from benchmarks.eager_script import CASES, BesideScript, series_ms, waiting_script
 from benchmarks.plain_model import Pass, eager_decoding_ms, times_ms
 from benchmarks.targets import print_table, print_target, run_sections
 from runner.cli.main import main as command
@@ -37,26 +39,33 @@ TORCHAO = {"fp8": ["torchao fp8", "torchao fp8 weights"], "nvfp4": ["torchao int
 
 
 def plain(out: str) -> bool:
-    start = time.perf_counter()
-    rows = runner.run(["workload=model", "precision=fp8", "sizes=1x512", f"out={out}"])
-    took_s = time.perf_counter() - start
+    keys = ["workload=model", "precision=fp8", "sizes=1x512", f"out={out}"]
+    keys += ["iterations=fixed", "iterations.count=50"]  # The default 20 can't resolve 5%.
+    keys += [f"workload._target_={BesideScript.__module__}.{BesideScript.__name__}"]
+    with waiting_script(LLAMA) as script:
+        start = time.perf_counter()
+        rows = runner.run([*keys, f"+workload.script={script}"])
+        took_s = time.perf_counter() - start
+        processes = series_ms(script)
     command(["summary", rows.attrs["path"], "--parts"])
-    cases = "prefill", "decode"
-    # The host sets an eager pass's time, and its speed wanders from one second to the next.
-    eager = [Pass("bf16", case, "eager", seconds=6) for case in cases]
-    # A process that has compiled a model runs eager code more slowly.
-    variants = [[Pass("bf16", case, "graph") for case in cases] + eager]
-    variants += [[Pass(name, case, "compiled")] for case in cases for name in ("bf16", "fp8")]
-    times = {
-        (each.case, "ours" if each.weights == "fp8" else each.runtime): ms
-        for each, ms in times_ms(LLAMA, variants).items()
-    }
+    usual, notes = {}, {}
+    for case in CASES:
+        each_ms = [median(series[case]) for series in processes]
+        low, *_, high = quantiles((ms for series in processes for ms in series[case]), n=10)
+        usual[case, "eager"] = fmean(each_ms)
+        apart = " and ".join(f"{ms:.2f}" for ms in each_ms)
+        notes[case, "eager"] = f"{apart} by process; 80% of calls from {low:.1f} to {high:.1f}"
+    variants = [[Pass("bf16", case, "graph") for case in CASES]]
+    variants += [[Pass(name, case, "compiled")] for case in CASES for name in ("bf16", "fp8")]
+    for each, ms in times_ms(LLAMA, variants).items():
+        key = each.case, "ours" if each.weights == "fp8" else each.runtime
+        usual[key], notes[key] = ms.usual, f"{ms.one_stream:.2f} on one stream"
     ours = rows.set_index(["case", "impl"])["median_s"] * 1e3
-    gaps = {key: ours[key] / ms.usual - 1 for key, ms in times.items()}
+    gaps = {key: ours[key] / ms - 1 for key, ms in usual.items()}
     print_table(
-        ["case", "row", "script on one stream, ms", "script, ms", "runner, ms", "gap"],
+        ["case", "row", "runner, ms", "script, ms", "gap", "the script's other times"],
         (
-            [*key, *(f"{ms:.2f}" for ms in (*times[key], ours[key])), f"{gap:+.1%}"]
+            [*key, f"{ours[key]:.2f}", f"{usual[key]:.2f}", f"{gap:+.1%}", notes[key]]
             for key, gap in gaps.items()
         ),
     )

@@ -30,8 +30,6 @@ class Pass(NamedTuple):
     #: eager, graph or compiled.
     runtime: str
     tokens: int = 512
-    #: The least time for which it is timed.
-    seconds: float = 0
 
 
 class Times(NamedTuple):
@@ -64,9 +62,9 @@ def _measure(layout: Any, profiles: bool, passes: list[Pass]) -> dict[Pass, Time
     (turn, all_ready), start = _SHARED, time.perf_counter()
     try:
         with turn:  # There is no room for all of them in bf16.
-            model = _build(layout, passes[0].weights)
+            model = build(layout, passes[0].weights)
             torch.cuda.empty_cache()
-        calls = {each: _prepare(model, each) for each in passes}
+        calls = {each: prepare(model, each) for each in passes}
         torch.cuda.synchronize()
         print(f"{passes[0].weights} is ready after {time.perf_counter() - start:.0f} s", flush=True)
     finally:
@@ -78,27 +76,24 @@ def _measure(layout: Any, profiles: bool, passes: list[Pass]) -> dict[Pass, Time
                 torch.zeros(1, device="cuda")
         later = {
             # The slower state comes and goes, and a short step could miss it.
-            each: _series_ms(*call, max(each.seconds, 1 if each.case == "decode" else 0))
+            each: median(_series_ms(*call, 1 if each.case == "decode" else 0))
             for each, call in calls.items()
         }
-    times = {each: Times(first[each], median(series)) for each, series in later.items()}
-    for each, series in later.items():
-        spells = [median(series[at : at + 20]) for at in range(len(series) - 19)]
-        spread = f"{min(spells):.2f} to {max(spells):.2f} over 20 calls in a row"
-        print(*each[:4], f"takes {times[each].usual:.2f} ms, and {spread}", flush=True)
+    for each, ms in later.items():
+        print(*each, f"takes {ms:.2f} ms", flush=True)
     if profiles:
         with turn:
             for each, call in calls.items():
-                print_kernels(" ".join(map(str, each[:4])), *call)
-    return times
+                print_kernels(" ".join(map(str, each)), *call)
+    return {each: Times(first[each], later[each]) for each in passes}
 
 
 @torch.no_grad()
 def eager_decoding_ms(layout: dict[str, Any], weights: list[str]) -> dict[str, float]:
     """In turns in one process. The host is the limit, and its speed differs between processes."""
-    models = {name: _build(layout, name) for name in weights}
-    calls = {name: _prepare(models[name], Pass(name, "decode", "eager")) for name in weights}
-    rounds = [{name: _call_ms(*calls[name]) for name in weights} for _ in range(50)]
+    models = {name: build(layout, name) for name in weights}
+    calls = {name: prepare(models[name], Pass(name, "decode", "eager")) for name in weights}
+    rounds = [{name: call_ms(*calls[name]) for name in weights} for _ in range(50)]
     for name in weights:
         inside, outside = host_ms(models[name], *calls[name])
         print(f"{name} costs the host {inside:.2f} ms in linear layers, {outside:.2f} elsewhere")
@@ -109,7 +104,7 @@ def eager_decoding_ms(layout: dict[str, Any], weights: list[str]) -> dict[str, f
     return {name: median(times[name] for times in rounds) for name in weights}
 
 
-def _build(layout: dict[str, Any], weights: str) -> Any:
+def build(layout: dict[str, Any], weights: str) -> Any:
     with torch.device("cuda"):
         config = transformers.AutoConfig.for_model(**layout)
         model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).eval()
@@ -127,7 +122,7 @@ def _build(layout: dict[str, Any], weights: str) -> Any:
     return model
 
 
-def _prepare(model: Any, asked: Pass) -> tuple[Call, Call]:
+def prepare(model: Any, asked: Pass) -> tuple[Call, Call]:
     """The call, and what must come before it."""
     prompt = torch.randint(1000, (1, asked.tokens), device="cuda")
     token, layers = prompt[:, :1].clone(), []
@@ -163,11 +158,11 @@ def _prepare(model: Any, asked: Pass) -> tuple[Call, Call]:
 def _series_ms(call: Call, before: Call, least_s: float = 0) -> list[float]:
     times: list[float] = []
     while len(times) < 25 or sum(times) < least_s * 1e3:
-        times.append(_call_ms(call, before))
+        times.append(call_ms(call, before))
     return times[5:]
 
 
-def _call_ms(call: Call, before: Call) -> float:
+def call_ms(call: Call, before: Call) -> float:
     before()
     torch.cuda.synchronize()
     start = time.perf_counter()
