@@ -69,6 +69,12 @@ def waiting_script(layout: dict[str, Any]) -> Iterator[str]:
                 process.join()
 
 
+def keys_beside(script: str) -> list[str]:
+    """For a run of `workload=model`. Its usual 20 samples couldn't show a gap of a few percent."""
+    workload = [f"workload._target_={__name__}.BesideScript", f"+workload.script={script}"]
+    return [*workload, "iterations=fixed", "iterations.count=50"]
+
+
 def series_ms(script: str) -> list[dict[str, list[float]]]:
     """Of each process, by case."""
     return _ask(script, None)

@@ -15,8 +15,10 @@ from pathlib import Path
 from statistics import fmean, median, quantiles
 from typing import Any
 
+import pandas as pd
+
 import runner
-from benchmarks.eager_script import CASES, BesideScript, series_ms, waiting_script
+from benchmarks.eager_script import CASES, keys_beside, series_ms, waiting_script
 from benchmarks.plain_model import Pass, eager_decoding_ms, times_ms
 from benchmarks.targets import print_table, print_target, run_sections
 from runner.cli.main import main as command
@@ -36,43 +38,57 @@ QWEN = {
 }
 TOKENS_PER_S = {"fp8": 250, "nvfp4": 330}
 TORCHAO = {"fp8": ["torchao fp8", "torchao fp8 weights"], "nvfp4": ["torchao int4"]}
+#: By case and row: a time in ms, and a few words on its spread.
+ScriptTimes = dict[tuple[str, str], tuple[float, str]]
 
 
 def plain(out: str) -> bool:
     keys = ["workload=model", "precision=fp8", "sizes=1x512", f"out={out}"]
-    keys += ["iterations=fixed", "iterations.count=50"]  # The default 20 can't resolve 5%.
-    keys += [f"workload._target_={BesideScript.__module__}.{BesideScript.__name__}"]
     with waiting_script(LLAMA) as script:
         start = time.perf_counter()
-        rows = runner.run([*keys, f"+workload.script={script}"])
+        beside = runner.run([*keys, *keys_beside(script)])
         took_s = time.perf_counter() - start
         processes = series_ms(script)
-    command(["summary", rows.attrs["path"], "--parts"])
-    usual, notes = {}, {}
-    for case in CASES:
-        each_ms = [median(series[case]) for series in processes]
-        low, *_, high = quantiles((ms for series in processes for ms in series[case]), n=10)
-        usual[case, "eager"] = fmean(each_ms)
-        apart = " and ".join(f"{ms:.2f}" for ms in each_ms)
-        notes[case, "eager"] = f"{apart} by process; 80% of calls from {low:.1f} to {high:.1f}"
-    variants = [[Pass("bf16", case, "graph") for case in CASES]]
-    variants += [[Pass(name, case, "compiled")] for case in CASES for name in ("bf16", "fp8")]
-    for each, ms in times_ms(LLAMA, variants).items():
-        key = each.case, "ours" if each.weights == "fp8" else each.runtime
-        usual[key], notes[key] = ms.usual, f"{ms.one_stream:.2f} on one stream"
+    command(["summary", beside.attrs["path"]])
+    # The script's turns rest the card, which speeds up the rows whose time the GPU sets.
+    alone = runner.run(keys)
+    command(["summary", alone.attrs["path"], "--parts"])
+    rows = pd.concat([beside[beside["impl"] == "eager"], alone[alone["impl"] != "eager"]])
     ours = rows.set_index(["case", "impl"])["median_s"] * 1e3
-    gaps = {key: ours[key] / ms - 1 for key, ms in usual.items()}
+    found = _eager_times(processes) | _graph_times()
+    gaps = {key: ours[key] / ms - 1 for key, (ms, _) in found.items()}
     print_table(
         ["case", "row", "runner, ms", "script, ms", "gap", "the script's other times"],
         (
-            [*key, f"{ours[key]:.2f}", f"{usual[key]:.2f}", f"{gap:+.1%}", notes[key]]
-            for key, gap in gaps.items()
+            [*key, f"{ours[key]:.2f}", f"{ms:.2f}", f"{gaps[key]:+.1%}", others]
+            for key, (ms, others) in found.items()
         ),
     )
     are_close = all(abs(gap) <= 0.05 for gap in gaps.values())
     worst = f"at most {max(map(abs, gaps.values())):.1%}"
     is_quick = print_target(took_s <= 300, "bf16 and FP8 run within 5 minutes", f"{took_s:.0f} s")
     return print_target(are_close, "each time is within 5% of the script's", worst) and is_quick
+
+
+def _eager_times(processes: list[dict[str, list[float]]]) -> ScriptTimes:
+    found: ScriptTimes = {}
+    for case in CASES:
+        medians = [median(series[case]) for series in processes]
+        low, *_, high = quantiles((ms for series in processes for ms in series[case]), n=10)
+        apart = " and ".join(f"{ms:.2f}" for ms in medians)
+        others = f"{apart} by process; 80% of calls from {low:.1f} to {high:.1f}"
+        found[case, "eager"] = fmean(medians), others
+    return found
+
+
+def _graph_times() -> ScriptTimes:
+    variants = [[Pass("bf16", case, "graph") for case in CASES]]
+    variants += [[Pass(name, case, "compiled")] for case in CASES for name in ("bf16", "fp8")]
+    found: ScriptTimes = {}
+    for each, ms in times_ms(LLAMA, variants).items():
+        row = "ours" if each.weights == "fp8" else each.runtime
+        found[each.case, row] = ms.usual, f"{ms.one_stream:.2f} on one stream"
+    return found
 
 
 def quantized(layout: dict[str, Any]) -> bool:
