@@ -24,7 +24,7 @@ from runner.measurement.timing.timers.wall import WallTimer
 from workloads.model import Model
 
 CASES = "prefill", "decode"
-#: Two processes with the same code differ by a few percent. A third 8B model wouldn't fit.
+#: Two processes with the same code differ by a few percent. Each holds 15 GiB of weights.
 _PROCESSES = 2
 _SAMPLES_PER_TURN = 5
 

@@ -50,7 +50,7 @@ def plain(out: str) -> bool:
         took_s = time.perf_counter() - start
         processes = series_ms(script)
     command(["summary", beside.attrs["path"]])
-    # The script's turns rest the card, which speeds up the rows whose time the GPU sets.
+    # Between the script's turns, the rows whose time the GPU sets read faster than usual.
     alone = runner.run(keys)
     command(["summary", alone.attrs["path"], "--parts"])
     rows = pd.concat([beside[beside["impl"] == "eager"], alone[alone["impl"] != "eager"]])

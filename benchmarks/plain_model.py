@@ -70,13 +70,13 @@ def _measure(layout: Any, profiles: bool, passes: list[Pass]) -> dict[Pass, Time
     finally:
         all_ready.wait()
     with turn:
-        first = {each: median(_series_ms(*call)) for each, call in calls.items()}
+        first = {each: _wall_ms(*call) for each, call in calls.items()}
         for stream in [torch.cuda.Stream(), torch.cuda.current_stream()] * 50:
             with torch.cuda.stream(stream):
                 torch.zeros(1, device="cuda")
         later = {
             # The slower state comes and goes, and a short step could miss it.
-            each: median(_series_ms(*call, 1 if each.case == "decode" else 0))
+            each: _wall_ms(*call, least_s=1 if each.case == "decode" else 0)
             for each, call in calls.items()
         }
     for each, ms in later.items():
@@ -155,11 +155,11 @@ def prepare(model: Any, asked: Pass) -> tuple[Call, Call]:
     return graph.replay, rewind
 
 
-def _series_ms(call: Call, before: Call, least_s: float = 0) -> list[float]:
+def _wall_ms(call: Call, before: Call, least_s: float = 0) -> float:
     times: list[float] = []
     while len(times) < 25 or sum(times) < least_s * 1e3:
         times.append(call_ms(call, before))
-    return times[5:]
+    return median(times[5:])
 
 
 def call_ms(call: Call, before: Call) -> float:
